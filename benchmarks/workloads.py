@@ -1,0 +1,62 @@
+"""The data sets. Each is float32, split into rows to train on and rows to score."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.datasets import load_sample_image, make_blobs
+from sklearn.feature_extraction.image import extract_patches_2d
+from sklearn.preprocessing import StandardScaler
+
+
+class Workload(NamedTuple):
+    name: str
+    train: np.ndarray
+    test: np.ndarray
+    shape: tuple[int, int]
+
+    def __str__(self):
+        (n, d), (rows, cols) = self.train.shape, self.shape
+        return f"{self.name} {n:,} x {d}, {rows}x{cols}"
+
+
+def _split(name, X, shape):
+    X = np.random.default_rng(0).permutation(X).astype(np.float32)
+    cut = len(X) * 4 // 5
+    return Workload(name, X[:cut], X[cut:], shape)
+
+
+@cache
+def pixels(side):
+    return _split("pixels", load_sample_image("china.jpg").reshape(-1, 3) / 255, (side, side))
+
+
+@cache
+def patches(side):
+    grey = load_sample_image("china.jpg").mean(axis=2) / 255
+    X = extract_patches_2d(grey, (6, 6)).reshape(-1, 36)
+    return _split("patches", np.random.default_rng(1).permutation(X)[:250_000], (side, side))
+
+
+def blobs(n, d, shape=(30, 30), centers=20):
+    X, _ = make_blobs(n * 5 // 4, d, centers=centers, cluster_std=1, random_state=42)
+    return _split("blobs", StandardScaler().fit_transform(X), shape)
+
+
+def gas_turbine(path):
+    """Read UCI data set 551 as one CSV file with a header; a `year` column is left out."""
+    table = np.genfromtxt(path, delimiter=",", names=True)
+    X = np.column_stack([table[name] for name in table.dtype.names if name != "year"])
+    return _split("gas turbine", StandardScaler().fit_transform(X), (30, 30))
+
+
+def large():
+    return [pixels(30), patches(30), blobs(480_000, 34), pixels(100), patches(100)]
+
+
+def paper_cell(n, d, shape=(25, 15)):
+    return blobs(n, d, shape, centers=3)._replace(name="paper")
+
+
+def paper_cells():
+    return [paper_cell(n, d) for n in (240, 4000, 16_000) for d in (4, 50, 300)]

@@ -1,0 +1,1 @@
+"""Reading a map: functions of a codebook, a grid and BMUs."""

@@ -1,0 +1,90 @@
+"""How well a map fits rows."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+from torch import Tensor
+
+from somatlas.data.rows import CHUNK_CELLS, Chunk, Rows, as_tensor
+from somatlas.grid import Floats, Indices
+from somatlas.search.contract import Search, error_sums, mean_errors
+from somatlas.search.sweep import chunk_size
+
+_PATH_CELLS = 2**22
+
+
+def map_errors(search: Search, rows: Rows, topographic: bool = True) -> tuple[float, float]:
+    """Return the quantization error and, if asked for, the topographic error."""
+
+    def measure(chunk: Chunk) -> Tensor:
+        return error_sums(search.grid, chunk, search.match(chunk, second=topographic))
+
+    return mean_errors(reduce(Tensor.add_, rows.map(measure, chunk_size(search, rows))))
+
+
+def kaski_lagus_error(search: Search, rows: Rows) -> float:
+    """Return the mean distance to the BMU plus the path from there to the second-best neuron."""
+    n_neurons = search.grid.n_neurons
+
+    def measure(chunk: Chunk) -> tuple[Tensor, Tensor, Tensor]:
+        matches = search.match(chunk, second=True)
+        paired = matches.second >= 0
+        pairs = (matches.best * n_neurons + matches.second)[paired]
+        weights = torch.ones_like(matches.distance) if chunk.weights is None else chunk.weights
+        distinct, place = pairs.cpu().unique(return_inverse=True)
+        return (
+            error_sums(search.grid, chunk, matches),
+            distinct,
+            place.bincount(weights[paired].cpu()),
+        )
+
+    sums, pairs, weights = zip(*rows.map(measure, chunk_size(search, rows)), strict=True)
+    weight, distance, _ = torch.stack(sums).sum(dim=0).tolist()
+    distinct, place = np.unique(torch.cat(pairs).numpy(), return_inverse=True)
+    lengths = path_lengths(search, *np.divmod(distinct, n_neurons))
+    return (
+        (distance + float(lengths[place] @ torch.cat(weights).numpy())) / weight
+        if weight
+        else np.nan
+    )
+
+
+def neighbor_distances(search: Search, neighbors: Indices) -> Tensor:
+    """Return the distance from each prototype to each of its `neighbors`, NaN for padding."""
+    prototypes = search.prototypes
+    index = as_tensor(neighbors, prototypes.device)
+    step = max(CHUNK_CELLS // (prototypes.shape[1] * max(index.shape[1], 1)), 1)
+    parts = [
+        search.metric.distance(own[:, None], prototypes[others], gaps=False)
+        for own, others in zip(prototypes.split(step), index.split(step), strict=True)
+    ]
+    return torch.cat(parts).masked_fill_(index < 0, torch.nan)
+
+
+def path_lengths(search: Search, sources: Indices, targets: Indices) -> Floats:
+    """Return the shortest paths between neurons, stepping between adjacent prototypes."""
+    adjacent, n_neurons = search.grid.adjacent, search.grid.n_neurons
+    steps = neighbor_distances(search, adjacent).cpu().numpy()
+    lengths = np.full(len(sources), np.inf)
+    if not search.metric.angular:  # by the triangle inequality, no detour beats a single step
+        pair, side = np.nonzero(adjacent[sources] == targets[:, None])
+        lengths[pair] = steps[sources[pair], side]
+    if not np.isinf(lengths).any():
+        return lengths
+    neuron, side = np.nonzero(adjacent >= 0)
+    graph = csr_array((steps[neuron, side], (neuron, adjacent[neuron, side])), (n_neurons,) * 2)
+    # Most paths are short, so look nearby first and widen the horizon for the rest.
+    for horizon in (*(np.nanmedian(steps) * np.array([3, 10, 30])), np.inf):
+        pending = np.flatnonzero(np.isinf(lengths))
+        starts, place = np.unique(sources[pending], return_inverse=True)
+        block = max(_PATH_CELLS // n_neurons, 1)
+        for first in range(0, len(starts), block):
+            reached = dijkstra(graph, indices=starts[first : first + block], limit=horizon)
+            here = (place >= first) & (place < first + block)
+            lengths[pending[here]] = reached[place[here] - first, targets[pending[here]]]
+    return lengths

@@ -1,0 +1,97 @@
+"""Rows as the map sees them: their positions, prototypes and distances."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from somatlas.analysis.errors import neighbor_distances
+from somatlas.data.rows import CHUNK_CELLS, Chunk, Rows, as_tensor
+from somatlas.resources import require_memory
+from somatlas.search.contract import Matches, Search
+from somatlas.search.sweep import chunk_size, per_row
+
+_CELL_MARGIN = 0.49  # of the step to a neighbour: just inside the cell, never on its border
+
+
+def look_up(table: Tensor, labels: Tensor) -> Tensor:
+    """Return the row of a per-neuron `table` for each label, and NaN for -1."""
+    return table[labels].masked_fill_((labels < 0)[:, None], torch.nan)
+
+
+def all_distances(search: Search, rows: Rows) -> Tensor:
+    """Return the distance from every row to every neuron."""
+    metric, prototypes = search.metric, search.prototypes
+    n_neurons = len(prototypes)
+    require_memory(
+        8 * len(rows) * n_neurons,
+        f"A table of distances from {len(rows):,} rows to {n_neurons:,} neurons",
+        "Pass fewer rows at a time, or use bmu_distances.",
+    )
+
+    def measure(chunk: Chunk) -> Tensor:
+        coverage = metric.coverage(chunk.values)[:, None] if chunk.gaps else None
+        return metric.finish(search.costs(chunk.values, chunk.gaps), coverage)
+
+    return rows.gather(measure, (n_neurons,), size=max(CHUNK_CELLS // n_neurons, 1))
+
+
+def reconstruct(search: Search, rows: Rows, gaps_only: bool) -> Tensor:
+    """Return each row's prototype in the user's units, for all its features or its gaps."""
+    metric = search.metric
+
+    def rebuild(chunk: Chunk) -> Tensor:
+        values = chunk.values
+        if gaps_only and not chunk.gaps:
+            return values.to(torch.float64, copy=True)
+        prototypes = look_up(search.prototypes, search.match(chunk.prepared(rows.prepare)).best)
+        if metric.angular:  # a direction takes the row's length, over the features that it has
+            length = metric.length(prototypes * ~values.isnan())
+            prototypes *= metric.length(values - metric.origin) / length.where(length > 0, 1.0)
+        prototypes = metric.restore_codebook(prototypes)
+        return torch.where(values.isnan(), prototypes, values) if gaps_only else prototypes
+
+    raw = replace(rows, prepare=None)
+    return raw.gather(rebuild, (rows.n_features,), size=chunk_size(search, rows))
+
+
+def embed(search: Search, rows: Rows) -> Tensor:
+    """Return a position for each row inside its BMU's cell.
+
+    The row is projected onto the line from its prototype to each neighbour's, which noise at
+    right angles to the map does not affect. The position is the planar offset that best agrees
+    with those projections, shortened where it would leave the cell.
+    """
+    grid, metric, prototypes = search.grid, search.metric, search.prototypes
+    directions, around = grid.compass()
+    # An offset o goes the share o @ normals[j] of the way to neighbour j.
+    normals = directions / np.square(directions).sum(axis=1, keepdims=True)
+    patterns, pattern = np.unique((around >= 0) @ 2 ** np.arange(len(normals)), return_inverse=True)
+    present = patterns[:, None] >> np.arange(len(normals)) & 1
+    solvers = np.linalg.pinv(present[..., None] * normals)
+    sides, solver, kind, neighbors, positions = (
+        as_tensor(table, rows.device)
+        for table in (normals, solvers, pattern, around, grid.positions)
+    )
+    whole_spans = neighbor_distances(search, around)
+    power = 1 if metric.angular else 2  # the cosine distance is a square already
+
+    def place(chunk: Chunk, matches: Matches) -> Tensor:
+        best, values = matches.best, chunk.values
+        coverage = metric.coverage(values)[:, None] if chunk.gaps else None
+        far = metric.finish(search.costs(values, chunk.gaps, neighbors[best]), coverage)
+        spans = whole_spans[best]
+        if chunk.gaps:
+            own = metric.normalize(prototypes[best].masked_fill_(values.isnan(), torch.nan))
+            partial = metric.finish(search.costs(own, True, neighbors[best]), coverage)
+            spans = partial.masked_fill_(spans.isnan(), torch.nan)
+        shares = 0.5 + (matches.distance[:, None] ** power - far**power) / (2 * spans**power)
+        shares = shares.nan_to_num_(0.0, 0.0, 0.0).clamp_(-0.5, 0.5)
+        offsets = (solver[kind[best]] * shares[:, None]).sum(dim=2)
+        overshoot = (offsets @ sides.T).amax(dim=1, keepdim=True) / _CELL_MARGIN
+        return look_up(positions, best) + offsets / overshoot.clamp_(min=1)
+
+    return per_row(search, rows, place, (2,))

@@ -1,0 +1,187 @@
+"""Reading arrays, lists, frames and tensors, and giving results back in kind."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+
+_SPARSE = "Sparse input is not supported. Pass dense data: X.toarray(), or X.to_dense()."
+_COMPLEX = "Complex data not supported. Pass the real and imaginary parts as separate columns."
+
+
+@dataclass(frozen=True)
+class Table:
+    """A user's two-dimensional numeric input, not copied where that can be avoided."""
+
+    source: Any
+    values: NDArray[Any] | Tensor  # a tensor only when it is not on the CPU
+    columns: Sequence[Any] | None = None
+
+    def column_name(self, index: int) -> str:
+        """Return how messages refer to a column."""
+        return f"column {index if self.columns is None else repr(self.columns[index])}"
+
+    def result(self, values: Tensor) -> Any:
+        """Return `values` as a tensor beside a tensor input, and otherwise as NumPy."""
+        if not isinstance(self.source, Tensor):
+            return values.cpu().numpy()
+        if values.is_floating_point() and self.source.dtype != torch.float64:
+            values = values.float()
+        return values.to(self.source.device)
+
+    def like_source(self, values: Tensor) -> Any:
+        """Return new `values` for every cell, in a frame if the input was one."""
+        result = self.result(values)
+        if _is_frame(self.source, "pandas"):
+            index, columns = self.source.index, self.source.columns
+            return sys.modules["pandas"].DataFrame(result, index=index, columns=columns)
+        if _is_frame(self.source, "polars"):
+            return sys.modules["polars"].DataFrame(result, schema=self.columns, orient="row")
+        return result
+
+    def with_gaps_filled(self, filled: Tensor) -> Any:
+        """Like `like_source`, but what had no gap keeps its type as well as its value."""
+        if isinstance(self.source, Tensor):
+            return filled.to(self.source.device, self.source.dtype)
+        result = self.like_source(filled)
+        if self.columns is None:
+            return result.astype(self.values.dtype) if self.values.dtype.kind == "f" else result  # type: ignore[union-attr]
+        whole = np.flatnonzero(~np.isnan(self.values).any(axis=0)).tolist()
+        if _is_frame(self.source, "polars"):
+            return result.with_columns(self.source.to_series(index) for index in whole)
+        for index in whole:
+            result.isetitem(index, self.source.iloc[:, index].array.copy())
+        return result
+
+
+def read_table(X: Any) -> Table:
+    """Check that `X` is a non-empty, dense table of numbers."""
+    if isinstance(X, Tensor):
+        table = Table(X, _from_tensor(X))
+    elif _is_frame(X, "pandas"):
+        table = Table(X, _from_pandas(X), list(X.columns))
+    elif _is_frame(X, "polars"):
+        table = Table(X, _from_polars(X), X.columns)
+    else:
+        table = Table(X, _from_array(X))
+    shape = tuple(table.values.shape)
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be a 2D table of rows and features, got shape {shape}. Reshape your data: "
+            "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row, or "
+            "X.reshape(-1, X.shape[-1]) for an image."
+        )
+    if shape[0] == 0:
+        raise ValueError(f"X has no rows: 0 sample(s) (shape={shape}). Pass at least one.")
+    if shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+    return table
+
+
+def read_numbers(values: Any, name: str) -> NDArray[np.float64]:
+    """Return a float64 copy of an argument that holds numbers."""
+    if isinstance(values, Tensor):
+        values = values.detach().cpu().double().numpy()
+    try:
+        return np.asarray(values).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only: {error}") from error
+
+
+def read_weights(weights: Any, count: int, name: str, per: str) -> NDArray[np.float64]:
+    """Check `count` non-negative weights, one `per` row or feature."""
+    values = read_numbers(weights, name)
+    if values.ndim == 0:
+        values = np.full(count, values)
+    if values.shape != (count,):
+        raise ValueError(f"{name} needs one value per {per}, shape ({count},); got {values.shape}.")
+    if not np.isfinite(values).all() or (values < 0).any():
+        raise ValueError(f"{name} must be finite and not negative. Use 0 to leave a {per} out.")
+    if not values.any():
+        raise ValueError(f"{name} is zero for every {per}. At least one weight must be positive.")
+    return values
+
+
+def _is_frame(X: Any, library: str) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(X, module.DataFrame)
+
+
+def _from_tensor(X: Tensor) -> NDArray[Any] | Tensor:
+    if X.layout != torch.strided:
+        raise TypeError(_SPARSE)
+    if X.is_complex():
+        raise ValueError(_COMPLEX)
+    X = X.detach()
+    if X.device.type != "cpu":
+        return X
+    return (X.float() if X.dtype == torch.bfloat16 else X).numpy()
+
+
+def _from_array(X: Any) -> NDArray[Any]:
+    if type(X) is not np.ndarray and sparse.issparse(X):
+        raise TypeError(_SPARSE)
+    try:
+        values = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"Every row of X must have the same length: {error}") from error
+    if values.dtype.kind == "c":
+        raise ValueError(_COMPLEX)
+    if values.dtype.kind not in "fiub" and values.ndim == 2:
+        cells = values if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
+        _refuse_columns([i for i, column in enumerate(cells.T) if _holds_text(column)])
+        values = values.astype(np.float64)
+    if isinstance(X, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(X), np.nan, values)
+    return values
+
+
+def _from_pandas(X: Any) -> NDArray[Any]:
+    dtypes = X.dtypes.tolist()
+    if any(dtype.kind == "c" for dtype in dtypes):
+        raise ValueError(_COMPLEX)
+    doubtful = [i for i, dtype in enumerate(dtypes) if dtype.kind not in "fiub"]
+    _refuse_columns([X.columns[i] for i in doubtful if _holds_text(X.iloc[:, i].dropna().array)])
+    values: NDArray[Any]
+    if not doubtful and all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        values = X.to_numpy(dtype=np.result_type(np.float32, *set(dtypes)))
+    else:
+        values = np.empty(X.shape, order="F")
+        for i in range(X.shape[1]):
+            values[:, i] = X.iloc[:, i].to_numpy(dtype=np.float64, na_value=np.nan)
+    return values
+
+
+def _from_polars(X: Any) -> NDArray[Any]:
+    polars = sys.modules["polars"]
+    allowed = (polars.Boolean, polars.Null)
+    schema = X.schema
+    _refuse_columns([name for name, t in schema.items() if not (t.is_numeric() or t in allowed)])
+    if not all(dtype.is_float() for dtype in schema.values()):
+        X = X.cast(polars.Float64)
+    values: NDArray[Any] = X.to_numpy()
+    return values
+
+
+def _holds_text(column: Any) -> bool:
+    """Return whether a column holds text or dates, which a cast would misread or garble."""
+    if column.dtype.kind in "USMmV":
+        return True
+    return any(isinstance(cell, str | bytes) or hasattr(cell, "isoformat") for cell in column)
+
+
+def _refuse_columns(columns: Sequence[Any]) -> None:
+    if columns:
+        shown = ", ".join(map(repr, columns[:8])) + (", ..." if len(columns) > 8 else "")
+        raise ValueError(
+            f"X must be numeric, but there is text or a date in column {shown}. "
+            "Drop such columns, or convert or encode them as numbers."
+        )

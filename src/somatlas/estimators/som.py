@@ -1,0 +1,399 @@
+"""The self-organizing map as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from somatlas.analysis import errors, projection
+from somatlas.data.rows import Rows, as_tensor
+from somatlas.data.table import Table, read_table
+from somatlas.estimators.inputs import CPU, check_features, commit, describe_features, read_rows
+from somatlas.grid import Floats, Grid, Indices
+from somatlas.metrics import Metric
+from somatlas.resources import own_threads
+from somatlas.search.chooser import choose_search
+from somatlas.search.contract import Search
+from somatlas.search.sweep import per_row
+from somatlas.training.kernels import KernelFunction
+from somatlas.training.loop import blend, train
+from somatlas.training.schedules import DecayFunction
+from somatlas.training.settings import Settings, read_codebook
+from somatlas.training.trained import History, Memory, Record, Trained, make_history
+
+
+class SOM(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A self-organizing map: a grid of prototypes that follows the data.
+
+    Arrays, lists, pandas and Polars frames and tensors all go in, with NaN for a missing value.
+    A tensor gets tensors back. A row that has no value in any feature of positive weight, or no
+    direction under the cosine metric, has no best matching unit (BMU): its label is -1, its
+    outputs are NaN, and it is left out of training and of the errors.
+
+    Parameters
+    ----------
+    shape : (int, int) or "auto", default="auto"
+        Rows and columns, up to 1,000,000 neurons. "auto" takes about ``5 sqrt(n)`` neurons (at
+        most 10,000), with sides in the ratio of the two leading principal deviations (at most 3).
+    topology : {"rectangular", "hexagonal"}, default="rectangular"
+        The shape of the cells.
+    pbc : bool, default=False
+        Wrap the grid into a torus. A hexagonal torus needs an even number of rows.
+    metric : {"euclidean", "manhattan", "cosine", "chebyshev"}, default="euclidean"
+        The distance between a row and a prototype.
+    neighborhood : {"gaussian", "mexican_hat", "bubble", "triangle"} or callable, default="gaussian"
+        The kernel over the grid. A callable ``h(rho, sigma)`` takes and returns tensors.
+    neighborhood_order : int, optional
+        Let updates reach only the neighbourhood of this order.
+    algorithm : {"batch", "minibatch", "online"}, default="batch"
+        The update rule.
+    n_epochs : int or "auto", default="auto"
+        An integer is exactly that many passes over all rows on the full grid. Under the batch
+        rule, "auto" trains on coarse grids and samples while sigma is wide.
+    batch_size : int, default=256
+        Rows in each step of the minibatch rule.
+    shuffle : bool, default=True
+        Shuffle the rows in each epoch of the minibatch and online rules.
+    sigma : float or "auto", default="auto"
+        The kernel's first width, in grid steps. 0 moves the winner alone, throughout.
+    sigma_final : float or "auto", default="auto"
+        Its last width: narrow for a low quantization error, wide for a low topographic error.
+        "auto" is 1 (bubble 1.5, triangle 2), and less on maps under 8 neurons long.
+    sigma_decay : str or callable, default="exponential"
+        "exponential", "linear", "inverse", "asymptotic", "constant", or a callable
+        ``f(start, t, T)`` that takes and returns tensors.
+    learning_rate : float, default=0.5
+        The first step size of the minibatch and online rules, from 0 to 1.
+    learning_rate_decay : str or callable, default="linear"
+        "linear", "inverse", "asymptotic", "constant", or a callable like `sigma_decay`.
+    init : {"pca", "random", "sample"} or array of shape (rows, cols, d), default="pca"
+        The first prototypes. An array is in the units of the data.
+    scale : {"standard", "minmax", "robust"}, optional
+        Put the features on one scale for matching. The codebook stays in the data's units.
+    feature_weights : array of shape (d,), optional
+        Multiplies each feature's term in the distance. A feature of weight 0 is learned, but
+        never decides a match.
+    search_backend : {"auto", "torch", "faiss"}, default="auto"
+        How BMUs are found. All three give the same neurons.
+    device : str or torch.device, default="auto"
+        Where to compute. "auto" is the device of a CUDA tensor, and otherwise the CPU.
+    callback : callable, optional
+        Gets each epoch's record of `history_` as a dict. Returning True stops training.
+    random_state : int or NumPy generator, optional
+        Seeds random starts, shuffling and the samples of ``n_epochs="auto"``. The default
+        settings give the same map on every run without it.
+    verbose : bool or "auto", default="auto"
+        Show a progress bar; "auto" shows one once a fit has run for 1.5 s.
+
+    Attributes
+    ----------
+    codebook_ : ndarray of shape (rows, cols, d)
+        The prototypes, in the units of the data.
+    labels_ : ndarray of shape (n,)
+        The neuron of each training row under the final codebook, as ``row * cols + col``.
+    grid_ : Grid
+        The map's geometry.
+    history_ : dict of ndarray
+        For each epoch, its "quantization_error", "topographic_error" and "sigma" (and
+        "learning_rate", under a rule that has one), with the grid "shape" and the "n_samples"
+        that they were measured on. The last record is the final map's.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of str
+        The column names, if the map was fitted on a frame.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> som = SOM((6, 8), scale="standard").fit(load_wine().data)
+    >>> som.codebook_.shape
+    (6, 8, 13)
+    """
+
+    codebook_: Floats
+    labels_: Indices
+    grid_: Grid
+    history_: History
+    n_features_in_: int
+    _metric: Metric
+    _memory: Memory
+
+    def __init__(
+        self,
+        shape: tuple[int, int] | str = "auto",
+        *,
+        topology: str = "rectangular",
+        pbc: bool = False,
+        metric: str = "euclidean",
+        neighborhood: str | KernelFunction = "gaussian",
+        neighborhood_order: int | None = None,
+        algorithm: str = "batch",
+        n_epochs: int | str = "auto",
+        batch_size: int = 256,
+        shuffle: bool = True,
+        sigma: float | str = "auto",
+        sigma_final: float | str = "auto",
+        sigma_decay: str | DecayFunction = "exponential",
+        learning_rate: float = 0.5,
+        learning_rate_decay: str | DecayFunction = "linear",
+        init: str | ArrayLike = "pca",
+        scale: str | None = None,
+        feature_weights: ArrayLike | None = None,
+        search_backend: str = "auto",
+        device: str | torch.device = "auto",
+        callback: Callable[[Record], Any] | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.shape = shape
+        self.topology = topology
+        self.pbc = pbc
+        self.metric = metric
+        self.neighborhood = neighborhood
+        self.neighborhood_order = neighborhood_order
+        self.algorithm = algorithm
+        self.n_epochs = n_epochs
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+        self.sigma = sigma
+        self.sigma_final = sigma_final
+        self.sigma_decay = sigma_decay
+        self.learning_rate = learning_rate
+        self.learning_rate_decay = learning_rate_decay
+        self.init = init
+        self.scale = scale
+        self.feature_weights = feature_weights
+        self.search_backend = search_backend
+        self.device = device
+        self.callback = callback
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Train the map. If that fails or is interrupted, the previous fit stays whole.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+            The rows.
+        y : ignored
+        sample_weight : array of shape (n,), optional
+            A row of weight k counts as k rows.
+
+        Returns
+        -------
+        self
+        """
+        rows = read_rows(X, self.device, sample_weight)
+        features = describe_features(rows.table)
+        settings = Settings.parse(vars(self), rows.n_features)
+        with own_threads():
+            self._store(train(settings, rows), features)
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        forgetting: float = 0.0,
+    ) -> Self:
+        """Blend new rows into the map at `sigma_final`, or fit it if it is unfitted.
+
+        New rows pull against the weight that each neuron has gathered, so a few cannot undo what
+        many have built. The shape and the scaling stay as they were first fitted. Afterwards
+        `labels_` describes these rows.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+            The new rows.
+        y : ignored
+        sample_weight : array of shape (n,), optional
+            A row of weight k counts as k rows.
+        forgetting : float, default=0.0
+            The share of the gathered weight to drop first, from 0 to 1, to follow a drift.
+
+        Returns
+        -------
+        self
+        """
+        if not isinstance(forgetting, Real) or not 0 <= forgetting <= 1:
+            raise ValueError(f"forgetting must be a number from 0 to 1, got {forgetting!r}.")
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, sample_weight=sample_weight)
+        rows = read_rows(X, self.device, sample_weight)
+        check_features(self, rows.table)
+        settings = Settings.parse(vars(self), rows.n_features)
+        features = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
+        with own_threads():
+            prototypes = self._prototypes(self._metric, CPU)
+            old = Trained(
+                self.grid_, self._metric, prototypes, self._memory, self.labels_, self.history_
+            )
+            self._store(blend(settings, old, rows, float(forgetting)), features)
+        return self
+
+    @classmethod
+    def from_codebook(cls, codebook: ArrayLike, **params: Any) -> Self:
+        """Return a fitted map with the given prototypes, such as another library's.
+
+        Parameters
+        ----------
+        codebook : array of shape (rows, cols, d)
+            The prototypes. In `partial_fit`, each counts as one row already seen.
+        **params
+            Parameters of `SOM`, other than `scale`.
+
+        Returns
+        -------
+        SOM
+        """
+        values = read_codebook(codebook, "codebook")
+        som = cls(**{"shape": values.shape[:2], **params})
+        settings = Settings.parse(vars(som), values.shape[2])
+        grid = settings.grid or Grid(values.shape[:2], settings.topology, settings.pbc)
+        if grid.shape != values.shape[:2]:
+            raise ValueError(f"shape={grid.shape} does not match the codebook's {values.shape}.")
+        if settings.scale is not None:
+            raise ValueError(
+                "from_codebook has no rows to learn `scale` from. Scale the rows as they were for "
+                "this codebook, or pass feature_weights."
+            )
+        weights = torch.from_numpy(settings.feature_weights)
+        metric = Metric.build(settings.metric, weights, weights * 0, torch.ones_like(weights))
+        prototypes = torch.from_numpy(values).flatten(0, 1)
+        with own_threads():
+            memory = Memory.assumed(metric.prepare_codebook(prototypes))
+            trained = Trained(
+                grid, metric, prototypes, memory, np.empty(0, np.int64), make_history([])
+            )
+            som._store(trained, {"n_features_in_": values.shape[2]})
+        return som
+
+    def predict(self, X: Any) -> Any:
+        """Return each row's BMU as ``row * cols + col``; ``grid_.coordinates`` splits it."""
+        with self._query(X) as (search, rows):
+            return rows.table.result(per_row(search, rows, lambda _, m: m.best, dtype=torch.int64))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Any:
+        """Train the map and return each row's BMU."""
+        labels = torch.from_numpy(self.fit(X, sample_weight=sample_weight).labels_.copy())
+        return Table(X, self.labels_).result(labels)
+
+    def bmu_distances(self, X: Any) -> Any:
+        """Return each row's distance to its BMU, in scaled units."""
+        with self._query(X) as (search, rows):
+            return rows.table.result(per_row(search, rows, lambda _, m: m.distance))
+
+    def distances(self, X: Any) -> Any:
+        """Return the (n, neurons) distances from each row to every neuron, in scaled units."""
+        with self._query(X) as (search, rows):
+            return rows.table.result(projection.all_distances(search, rows))
+
+    def transform(self, X: Any) -> Any:
+        """Return the (n, 2) planar position ``(x, y)`` of each row's BMU."""
+        with self._query(X) as (search, rows):
+            positions = as_tensor(self.grid_.positions, rows.device)
+            xy = per_row(search, rows, lambda _, m: projection.look_up(positions, m.best), (2,))
+            return rows.table.result(xy)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the prototype of the neuron nearest to each planar position ``(x, y)``."""
+        check_is_fitted(self)
+        table = read_table(X)
+        if table.values.shape[1] != 2:
+            raise ValueError(f"Positions need 2 columns, x and y; got {table.values.shape[1]}.")
+        with own_threads():
+            labels = self.grid_.nearest(Rows(table, CPU).read(slice(0, None)).values.numpy())
+            codebook = as_tensor(self.codebook_, CPU).flatten(0, 1)
+            return table.result(projection.look_up(codebook, torch.from_numpy(labels)))
+
+    def embed(self, X: Any) -> Any:
+        """Return a position inside each BMU's cell, drawn toward the neighbours a row resembles."""
+        with self._query(X) as (search, rows):
+            return rows.table.result(projection.embed(search, rows))
+
+    def quantize(self, X: Any) -> Any:
+        """Return each row's prototype: under cosine, at the row's length. A frame stays a frame."""
+        with self._query(X) as (search, rows):
+            return rows.table.like_source(projection.reconstruct(search, rows, gaps_only=False))
+
+    def impute(self, X: Any) -> Any:
+        """Return a copy of `X` with each gap filled from the row's prototype."""
+        with self._query(X) as (search, rows):
+            return rows.table.with_gaps_filled(projection.reconstruct(search, rows, gaps_only=True))
+
+    def quantization_error(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean distance from a row to its BMU, in scaled units."""
+        with self._query(X, sample_weight) as (search, rows):
+            return errors.map_errors(search, rows, topographic=False)[0]
+
+    def topographic_error(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of rows whose second-best neuron is no neighbour of their BMU."""
+        with self._query(X, sample_weight) as (search, rows):
+            return errors.map_errors(search, rows)[1]
+
+    def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return minus the Kaski-Lagus error, which grows with both distance and tearing.
+
+        That error is the mean of a row's distance to its BMU plus the shortest path from there to
+        its second-best neuron, stepping between adjacent neurons' prototypes.
+        """
+        with self._query(X, sample_weight) as (search, rows):
+            return -errors.kaski_lagus_error(search, rows)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:
+        """Return the names of `transform`'s two columns."""
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks the names
+        return np.array(["som_x", "som_y"], dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "codebook_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @contextmanager
+    def _query(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Search, Rows]]:
+        """Yield a search of the codebook as it is now, and the checked rows to search for."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        rows = read_rows(X, self.device, sample_weight)
+        check_features(self, rows.table)
+        metric = self._metric.to(rows.device)
+        if metric.angular:
+            rows = replace(rows, prepare=metric.prepare_rows)
+        pairs = len(rows) * self.grid_.n_neurons
+        search = choose_search(self.search_backend, metric, rows, pairs)
+        with own_threads():
+            yield search(self.grid_, metric, self._prototypes(metric, rows.device), len(rows)), rows
+
+    def _prototypes(self, metric: Metric, device: torch.device) -> torch.Tensor:
+        codebook = np.ascontiguousarray(self.codebook_, dtype=np.float64)
+        flat = codebook.reshape(self.grid_.n_neurons, self.n_features_in_)
+        return metric.prepare_codebook(as_tensor(flat, device))
+
+    def _store(self, trained: Trained, features: dict[str, Any]) -> None:
+        codebook = trained.metric.restore_codebook(trained.prototypes).contiguous().cpu().numpy()
+        fitted = {
+            "codebook_": codebook.reshape(*trained.grid.shape, -1),
+            "labels_": trained.labels,
+            "grid_": trained.grid,
+            "history_": trained.history,
+            "_metric": trained.metric.to(CPU),
+            "_memory": trained.memory.to(CPU),
+        }
+        commit(self, fitted | features)

@@ -1,0 +1,96 @@
+"""How the library shares the machine: threads and memory.
+
+Work is cut into pieces whose size depends on the job alone, and their results are combined in
+order, so the number of threads never changes a result.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import psutil
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Both setters affect the calling thread alone, unlike torch.set_num_threads. A build of torch
+# that does not export one simply keeps its own threading.
+_runtime = ctypes.CDLL(torch._C.__file__)
+_set_openmp_threads = getattr(_runtime, "omp_set_num_threads", int)
+_swap_mkl_threads = getattr(_runtime, "MKL_Set_Num_Threads_Local", int)
+_caller = threading.local()
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Run torch on this thread alone, and lend its threads to `ordered_map`.
+
+    Torch's idle workers spin for milliseconds, which starves the search of cores; they also hang
+    in a forked child, and make sums depend on their number.
+    """
+    if getattr(_caller, "threads", None):
+        yield
+        return
+    threads = _caller.threads = torch.get_num_threads()
+    mkl_threads = _swap_mkl_threads(1)
+    _set_openmp_threads(1)
+    try:
+        yield
+    finally:
+        _set_openmp_threads(threads)
+        _swap_mkl_threads(mkl_threads)
+        _caller.threads = None
+
+
+def ordered_map(task: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Yield ``task(item)`` in order, on the threads of `own_threads`, a few items ahead at most."""
+    threads = getattr(_caller, "threads", None) or 1
+    if threads == 1 or len(items) <= 1:
+        yield from map(task, items)
+        return
+    pool = _pool(threads, os.getpid())
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(task, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Return the pool of this `process`: a forked child inherits no running threads."""
+    return ThreadPoolExecutor(threads, f"somatlas-{process}", _start_worker)
+
+
+def _start_worker() -> None:
+    torch.get_num_threads()  # torch configures a thread on first use, which would undo the rest
+    _swap_mkl_threads(1)
+    _set_openmp_threads(1)
+
+
+def require_memory(n_bytes: int, what: str, remedy: str) -> None:
+    """Refuse work that cannot fit in memory, before any of it is allocated."""
+    if n_bytes > 2**28 and n_bytes > (available := psutil.virtual_memory().available):
+        raise TooLargeError(
+            f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, and "
+            f"{available / 1e9:,.1f} GB is available. {remedy}"
+        )
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The arguments ask for more memory than the machine has."""

@@ -1,0 +1,63 @@
+"""Passes of a search over all rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from somatlas.data.rows import Chunk, Rows
+from somatlas.search.contract import Matches, Search, Tally
+
+
+def chunk_size(search: Search, rows: Rows) -> int:
+    """Return rows for each chunk: enough chunks to share out, each worth handing to a thread."""
+    n_neurons, n_features = search.prototypes.shape
+    if rows.device.type != "cpu":
+        return max(2**26 // n_features, 1)
+    least = max(2**24 // (n_neurons * (n_features + 16) + 2000), 64)
+    most = max(min(max(2**14, 4 * n_neurons), 2**22 // n_features), 1)
+    size = min(max(len(rows) // 8 + 1, least), most)
+    count = -(-len(rows) // size)
+    return -(-len(rows) // (count + count % 2 if count > 1 else 1))
+
+
+def tally_rows(
+    search: Search,
+    rows: Rows,
+    labels: Tensor | None = None,
+    advance: Callable[[int], None] | None = None,
+) -> Tally:
+    """Return the per-neuron sums of `rows`, writing their BMUs to `labels` if it is given."""
+    gaps = rows.gaps is not False
+
+    def tally(chunk: Chunk) -> tuple[Tensor, int]:
+        matches = search.match(chunk, second=True)
+        if labels is not None:
+            labels[chunk.span] = matches.best
+        return search.tally(chunk, matches, gaps), len(chunk.values)
+
+    total = None
+    for table, count in rows.map(tally, chunk_size(search, rows)):
+        total = table if total is None else total.add_(table)
+        if advance is not None:
+            advance(count * search.grid.n_neurons)
+    assert total is not None
+    return Tally(total, rows.n_features)
+
+
+def per_row(
+    search: Search,
+    rows: Rows,
+    task: Callable[[Chunk, Matches], Tensor],
+    shape: tuple[int, ...] = (),
+    dtype: torch.dtype = torch.float64,
+    second: bool = False,
+) -> Tensor:
+    """Return what `task` makes of each row and its matches, with `shape` for each row."""
+
+    def run(chunk: Chunk) -> Tensor:
+        return task(chunk, search.match(chunk, second))
+
+    return rows.gather(run, shape, dtype, chunk_size(search, rows))

@@ -1,0 +1,66 @@
+"""The map's shape and its first prototypes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from somatlas.data.preparation import TrainingData
+from somatlas.grid import Floats, Grid
+from somatlas.training.principal import Principal
+
+INITS = ("pca", "random", "sample")
+_AUTO_NEURONS = (4, 10_000)
+_LONGEST_RATIO = 3.0
+
+
+def auto_shape(n_rows: int, principal: Principal, topology: str, pbc: bool) -> tuple[int, int]:
+    """Return about ``5 sqrt(n)`` neurons, with sides in the ratio of the leading deviations."""
+    neurons = min(max(5 * math.sqrt(n_rows), _AUTO_NEURONS[0]), _AUTO_NEURONS[1])
+    first, second = principal.deviations
+    ratio = first / max(second, first / _LONGEST_RATIO) if first else 1.0
+    step = 2 if topology == "hexagonal" and pbc else 1
+    row_height = Grid((1, 1), topology).period[1]
+    rows = max(step * round(math.sqrt(neurons / ratio / row_height) / step), 2)
+    return rows, max(round(neurons / rows), 2)
+
+
+def initial_prototypes(
+    init: str | Floats,
+    grid: Grid,
+    data: TrainingData,
+    principal: Principal,
+    rng: np.random.Generator,
+) -> Tensor:
+    """Return the prototypes that training starts from."""
+    device = data.rows.device
+    if not isinstance(init, str):
+        given = torch.from_numpy(init).to(device).flatten(0, 1)
+        return data.metric.prepare_codebook(given)
+    if init == "pca":
+        prototypes = _principal_plane(grid, principal)
+    elif init == "random":
+        shares = torch.from_numpy(rng.random((grid.n_neurons, data.rows.n_features))).to(device)
+        prototypes = torch.lerp(data.bounds.low, data.bounds.high, shares)
+    else:
+        drawn = data.rows.sample(grid.n_neurons, rng).active(rng).read(slice(None)).values.double()
+        drawn = drawn[torch.arange(grid.n_neurons, device=device) % len(drawn)]
+        prototypes = torch.where(drawn.isnan(), principal.mean, drawn)
+    return data.metric.normalize(prototypes.clamp_(*data.bounds))
+
+
+def _principal_plane(grid: Grid, principal: Principal) -> Tensor:
+    """Lay the grid over the mean plus or minus one deviation along each component."""
+    extent = grid.extent
+    plane = np.divide(2 * grid.positions - extent, np.maximum(extent, 1e-9))
+    if min(grid.shape) == 1:  # a hexagonal column zigzags, but it is a chain all the same
+        plane[:, int(grid.shape[0] == 1)] = 0
+    if extent[1] > extent[0]:
+        plane = plane[:, ::-1].copy()
+    if not principal.deviations[1]:
+        # Data on a line: stagger the neurons along it, since equal prototypes would never part.
+        plane[:, 0] += plane[:, 1] * (1 - 1 / min(grid.shape)) / max(grid.shape)
+    return torch.addmm(principal.mean, torch.from_numpy(plane).to(principal.mean), principal.axes)

@@ -1,0 +1,86 @@
+"""Neighbourhood kernels: how strongly a neuron at grid distance rho follows the winner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+KernelFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+def gaussian(rho: Tensor, sigma: Tensor | float) -> Tensor:
+    """``exp(-rho^2 / 2 sigma^2)``."""
+    return (rho.square() / (-2 * sigma**2)).exp_()
+
+
+def mexican_hat(rho: Tensor, sigma: Tensor | float) -> Tensor:
+    """``(1 - rho^2 / 4 sigma^2) exp(-rho^2 / 2 sigma^2)``."""
+    return gaussian(rho, sigma).mul_(1 - rho.square() / (4 * sigma**2))
+
+
+def bubble(rho: Tensor, sigma: Tensor | float) -> Tensor:
+    """1 within `sigma`, and 0 beyond."""
+    return (rho <= sigma).double()
+
+
+def triangle(rho: Tensor, sigma: Tensor | float) -> Tensor:
+    """``max(0, 1 - rho / sigma)``."""
+    return (1 - rho / sigma).clamp_(min=0)
+
+
+KERNELS = {
+    "gaussian": gaussian,
+    "mexican_hat": mexican_hat,
+    "bubble": bubble,
+    "triangle": triangle,
+}
+# The width at which each kernel binds neighbours about as a Gaussian of width 1 does.
+_RELATIVE_WIDTH = {"bubble": 1.5, "triangle": 2.0}
+_NARROWEST = 1e-100  # every built-in kernel of this width moves the winner alone
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel by name or as a function, cut off beyond a neighbourhood `order`."""
+
+    function: str | KernelFunction
+    order: int | None = None
+
+    @property
+    def relative_width(self) -> float:
+        """The width that acts like a Gaussian's width of 1."""
+        return _RELATIVE_WIDTH.get(self.function, 1.0) if isinstance(self.function, str) else 1.0
+
+    @property
+    def scalable(self) -> bool:
+        """Whether the kernel depends on ``rho / sigma`` alone, and so suits a coarser grid."""
+        return isinstance(self.function, str) and self.order is None
+
+    def __call__(self, rho: Tensor, sigma: float) -> Tensor:
+        """Return the kernel's values, not yet cut off."""
+        if isinstance(self.function, str):
+            return KERNELS[self.function](rho, max(sigma, _NARROWEST))
+        if sigma == 0:
+            return (rho == 0).double()
+        values = torch.as_tensor(self.function(rho.clone(), rho.new_tensor(sigma))).detach().to(rho)
+        if values.shape != rho.shape or not values.isfinite().all():
+            raise ValueError(
+                "The neighborhood function must return a finite tensor shaped like its first "
+                f"argument, {tuple(rho.shape)}; at sigma={sigma:g} it did not."
+            )
+        return values
+
+    def for_widths(self, rho: Tensor, sigmas: Tensor) -> Tensor:
+        """Return the kernel's values at `rho`, a row for each of `sigmas`."""
+        if isinstance(self.function, str):
+            return KERNELS[self.function](rho, sigmas.clamp(min=_NARROWEST)[:, None])
+        return torch.stack([self(rho, sigma) for sigma in sigmas.tolist()])
+
+    def repels(self, values: Tensor) -> bool:
+        """Return whether the kernel, with these `values`, can push prototypes away."""
+        if isinstance(self.function, str):
+            return self.function == "mexican_hat"
+        return bool((values < 0).any())

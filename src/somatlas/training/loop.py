@@ -1,0 +1,133 @@
+"""Fitting a map from scratch, and blending new rows into one."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from somatlas.data.preparation import TrainingData, apply_metric, learn_metric
+from somatlas.data.rows import Rows
+from somatlas.grid import Grid, Indices, shared_grid
+from somatlas.resources import require_memory
+from somatlas.search.chooser import choose_search
+from somatlas.search.contract import Search, Tally
+from somatlas.search.sweep import tally_rows
+from somatlas.training.initialization import auto_shape
+from somatlas.training.principal import Principal, principal_components
+from somatlas.training.progress import Progress
+from somatlas.training.rules import blend_update
+from somatlas.training.settings import Settings
+from somatlas.training.smoothing import smooth
+from somatlas.training.trained import Memory, Record, Trained, make_history, make_record
+from somatlas.training.trainers import BatchTrainer, StepTrainer
+
+_OVERVIEW_ROWS = 2048  # enough to place a start that the first epoch smooths over anyway
+_LONGEST_HISTORY = 10_000  # a stream may call partial_fit without end
+_DOMINANT_SPREAD = 20
+
+
+class ScaleWarning(UserWarning):
+    """One column's units are so large that it alone shapes the map."""
+
+
+def train(settings: Settings, rows: Rows) -> Trained:
+    """Fit a map to `rows`."""
+    with closing(Progress(settings.verbose)) as progress:
+        if settings.grid is not None:
+            _require_room(settings.grid, rows)
+        rng = settings.generator()
+        data = learn_metric(rows, settings.metric, settings.scale, settings.feature_weights)
+        principal = _overview(settings, data)
+        grid = settings.grid or _auto_grid(settings, data, principal)
+        rule = BatchTrainer if settings.algorithm == "batch" else StepTrainer
+        trainer = rule(settings, data, grid, rng, progress)
+        records: list[Record] = []
+        stopped = False
+        for record in trainer.epochs(principal):
+            if stopped := settings.callback is not None and bool(settings.callback(dict(record))):
+                break  # the final map's own record takes this one's place
+            records.append(record)
+        search = trainer.search(grid, len(rows))
+        tally, labels = _label(search, data.rows, progress)
+    count = data.rows.n_active
+    records.append(make_record(grid, tally.errors(), count, trainer.sigma, trainer.rate))
+    if settings.callback is not None and not stopped:
+        settings.callback(dict(records[-1]))
+    memory = Memory.of(tally, data.bounds)
+    return Trained(grid, data.metric, search.prototypes, memory, labels, make_history(records))
+
+
+def blend(settings: Settings, old: Trained, rows: Rows, forgetting: float) -> Trained:
+    """Blend `rows` into a map at its final width, against the weight that it has gathered."""
+    grid, kernel = old.grid, settings.kernel
+    rows, metric, bounds = apply_metric(rows, old.metric.to(rows.device))
+    if not rows.n_active:
+        return replace(old, labels=np.full(len(rows), -1))
+    memory = old.memory.to(rows.device).faded(1 - forgetting)
+    prototypes = old.prototypes.to(rows.device)
+    sigma = settings.sigma_on(grid).per_epoch(1).item()
+    with closing(Progress(settings.verbose)) as progress:
+        progress.total = 2 * len(rows) * grid.n_neurons
+        search_class = choose_search(settings.search_backend, metric, rows, progress.total, 2)
+        search = search_class(grid, metric, prototypes, len(rows))
+        tally = tally_rows(search, rows, advance=progress.advance)
+        pull = smooth(grid, kernel, sigma, tally.totals, rows.n_features)
+        gathered = smooth(grid, kernel, sigma, memory.weights, 0).size
+        row_weight = tally.hits.sum().item() / rows.n_active
+        moved = blend_update(prototypes, pull, memory.bounds.union(bounds), gathered, row_weight)
+        prototypes = metric.normalize(moved)
+        tally, labels = _label(search_class(grid, metric, prototypes, len(rows)), rows, progress)
+    record = make_record(grid, tally.errors(), rows.n_active, sigma)
+    if settings.callback is not None:
+        settings.callback(dict(record))
+    history = {
+        key: np.concatenate([past, [record.get(key, np.nan)]])[-max(len(past), _LONGEST_HISTORY) :]
+        for key, past in old.history.items()
+    }
+    return Trained(grid, metric, prototypes, memory + Memory.of(tally, bounds), labels, history)
+
+
+def _label(search: Search, rows: Rows, progress: Progress) -> tuple[Tally, Indices]:
+    labels = torch.empty(len(rows), dtype=torch.int64, device=rows.device)
+    return tally_rows(search, rows, labels, progress.advance), labels.cpu().numpy()
+
+
+def _overview(settings: Settings, data: TrainingData) -> Principal:
+    """Summarise the data, and warn if one column drowns the others."""
+    rows = data.rows
+    if settings.n_epochs is None or not (isinstance(settings.init, str) and settings.init == "pca"):
+        rows = rows.sample(_OVERVIEW_ROWS, np.random.default_rng(0))
+    principal = principal_components(data, rows)
+    spreads = (principal.spread * data.metric.gain).cpu().numpy()
+    varied = np.sort(spreads[spreads > 0])
+    if settings.scale is None and len(varied):
+        ratio = varied[-1] / varied[(len(varied) - 1) // 2]
+        if ratio > _DOMINANT_SPREAD:
+            warnings.warn(
+                f"The spread of {rows.table.column_name(int(spreads.argmax()))} is {ratio:,.0f} "
+                "times the median column's, so it will shape the map almost alone. Pass "
+                'scale="standard" unless the columns share a unit.',
+                ScaleWarning,
+                stacklevel=4,
+            )
+    return principal
+
+
+def _auto_grid(settings: Settings, data: TrainingData, principal: Principal) -> Grid:
+    shape = auto_shape(data.rows.n_active, principal, settings.topology, settings.pbc)
+    grid = shared_grid(shape, settings.topology, settings.pbc)
+    _require_room(grid, data.rows)
+    return grid
+
+
+def _require_room(grid: Grid, rows: Rows) -> None:
+    copies = 24 if grid.hexagonal else 16  # sums in flight, their smoothing, the search's layout
+    require_memory(
+        8 * grid.n_neurons * (copies * rows.n_features + 64),
+        f"A map of shape {grid.shape} with {rows.n_features:,} features",
+        "Choose a smaller shape, or fewer features.",
+    )

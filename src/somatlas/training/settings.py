@@ -1,0 +1,204 @@
+"""A fit's parameters, checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from somatlas.data.statistics import SCALES
+from somatlas.data.table import read_numbers, read_weights
+from somatlas.grid import TOPOLOGIES, Floats, Grid, shared_grid
+from somatlas.metrics import METRICS
+from somatlas.search.chooser import BACKENDS
+from somatlas.training.initialization import INITS
+from somatlas.training.kernels import KERNELS, Kernel
+from somatlas.training.schedules import (
+    RATE_DECAYS,
+    SIGMA_DECAYS,
+    DecayFunction,
+    Schedule,
+    sigma_schedule,
+)
+from somatlas.training.trained import Record
+
+ALGORITHMS = ("batch", "minibatch", "online")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The parameters of `SOM`, with None for each "auto" that depends on the data."""
+
+    grid: Grid | None
+    topology: str
+    pbc: bool
+    metric: str
+    kernel: Kernel
+    algorithm: str
+    n_epochs: int | None
+    batch_size: int
+    shuffle: bool
+    sigma: float | None
+    sigma_final: float | None
+    sigma_decay: str | DecayFunction
+    rate: Schedule
+    init: str | Floats
+    scale: str | None
+    feature_weights: Floats
+    search_backend: str
+    callback: Callable[[Record], Any] | None
+    random_state: Any
+    verbose: bool | str
+
+    @classmethod
+    def parse(cls, params: Mapping[str, Any], n_features: int) -> Settings:
+        """Check `params` for data of `n_features`."""
+        read = _Reader(params)
+        topology, pbc = read.choice("topology", TOPOLOGIES), read.flag("pbc")
+        init = params["init"]
+        if isinstance(init, str):
+            init = read.choice("init", INITS, "a (rows, cols, features) array")
+        else:
+            init = read_codebook(init, "init")
+        shape = _shape(params["shape"], init, n_features)
+        weights = 1.0 if params["feature_weights"] is None else params["feature_weights"]
+        if not (params["callback"] is None or callable(params["callback"])):
+            raise read.error("callback", "None or a callable")
+        return cls(
+            grid=None if shape is None else shared_grid(shape, topology, pbc),
+            topology=topology,
+            pbc=pbc,
+            metric=read.choice("metric", METRICS),
+            kernel=Kernel(
+                read.function("neighborhood", KERNELS), read.whole("neighborhood_order", 0, None)
+            ),
+            algorithm=read.choice("algorithm", ALGORITHMS),
+            n_epochs=read.whole("n_epochs", 1, "auto"),
+            batch_size=read.whole("batch_size", 1),
+            shuffle=read.flag("shuffle"),
+            sigma=read.number("sigma", math.inf, "auto"),
+            sigma_final=read.number("sigma_final", math.inf, "auto"),
+            sigma_decay=read.function("sigma_decay", SIGMA_DECAYS),
+            rate=Schedule(
+                "learning_rate",
+                read.function("learning_rate_decay", RATE_DECAYS),
+                read.number("learning_rate", 1.0),
+            ),
+            init=init,
+            scale=None if params["scale"] is None else read.choice("scale", SCALES, "None"),
+            feature_weights=read_weights(weights, n_features, "feature_weights", "feature"),
+            search_backend=read.choice("search_backend", BACKENDS),
+            callback=params["callback"],
+            random_state=read.seed("random_state"),
+            verbose="auto"
+            if read.is_blank("verbose", ["auto"])
+            else read.flag("verbose", '"auto", '),
+        )
+
+    def sigma_on(self, grid: Grid) -> Schedule:
+        """Return the schedule of sigma for `grid`."""
+        width = self.kernel.relative_width
+        return sigma_schedule(grid, width, self.sigma_decay, self.sigma, self.sigma_final)
+
+    def generator(self) -> np.random.Generator:
+        """Return a private generator. Unless chance was asked for, no seed is a fixed seed."""
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31 - 1)
+        random_start = isinstance(self.init, str) and self.init != "pca"
+        random_order = self.algorithm != "batch" and self.shuffle
+        return np.random.default_rng(
+            0 if seed is None and not (random_start or random_order) else seed
+        )
+
+
+def read_codebook(values: Any, name: str) -> Floats:
+    """Return a checked copy of a (rows, cols, features) array."""
+    codebook = np.ascontiguousarray(read_numbers(values, name))
+    if codebook.ndim != 3 or not codebook.size:
+        raise ValueError(
+            f"{name} must be a (rows, cols, features) array, got shape {codebook.shape}. "
+            "Reshape a flat one with .reshape(rows, cols, -1)."
+        )
+    if not (np.abs(codebook) <= 1e150).all():
+        raise ValueError(f"{name} must be finite: it contains NaN, infinity or a value too large.")
+    return codebook
+
+
+def _shape(shape: Any, init: str | Floats, n_features: int) -> tuple[int, int] | None:
+    if isinstance(shape, str) and shape == "auto":
+        if isinstance(init, str):
+            return None
+        shape = init.shape[:2]
+    sides = tuple(shape) if isinstance(shape, tuple | list | np.ndarray) else ()
+    if len(sides) != 2 or not all(_is_whole(side) for side in sides):
+        raise ValueError(f'shape must be "auto" or two integers (rows, cols), got {shape!r}.')
+    rows, cols = map(int, sides)
+    if not isinstance(init, str) and init.shape != (rows, cols, n_features):
+        raise ValueError(
+            f"init has shape {init.shape}, but a {rows}x{cols} map of {n_features} features "
+            f"needs {(rows, cols, n_features)}."
+        )
+    return rows, cols
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+class _Reader:
+    """Reads one parameter at a time; a `blank` is a word or None that comes back as None."""
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        self._params = params
+
+    def error(self, name: str, expected: str, blank: Collection[Any] = ()) -> ValueError:
+        expected += "".join(f" or {word!r}" for word in blank)
+        return ValueError(f"{name} must be {expected}, got {self._params[name]!r}.")
+
+    def is_blank(self, name: str, blank: Collection[Any]) -> bool:
+        return isinstance(self._params[name], str | None) and self._params[name] in blank
+
+    def choice(self, name: str, options: Collection[str], other: str = "") -> Any:
+        if not self.is_blank(name, options):
+            listed = ", ".join(map(repr, options))
+            raise self.error(name, f"one of {listed}" + (f", or {other}" if other else ""))
+        return self._params[name]
+
+    def function(self, name: str, options: Collection[str]) -> Any:
+        value = self._params[name]
+        return value if callable(value) else self.choice(name, options, "a callable")
+
+    def flag(self, name: str, other: str = "") -> bool:
+        value = self._params[name]
+        if not isinstance(value, int | np.bool_) or value < 0:
+            raise self.error(name, f"{other}True or False")
+        return bool(value)
+
+    def whole(self, name: str, least: int, *blank: Any) -> Any:
+        value = self._params[name]
+        if self.is_blank(name, blank):
+            return None
+        if not _is_whole(value) or value < least:
+            raise self.error(name, f"an integer of at least {least}", blank)
+        return int(value)
+
+    def number(self, name: str, most: float, *blank: Any) -> Any:
+        value = self._params[name]
+        if self.is_blank(name, blank):
+            return None
+        if not isinstance(value, Real) or not 0 <= float(value) <= min(most, 1e100):
+            span = f"from 0 to {most:g}" if math.isfinite(most) else "of at least 0"
+            raise self.error(name, f"a finite number {span}", blank)
+        return float(value)
+
+    def seed(self, name: str) -> Any:
+        value = self._params[name]
+        generator = isinstance(value, np.random.RandomState | np.random.Generator | None)
+        if not generator and not (_is_whole(value) and value >= 0):
+            raise self.error(name, "None, an integer of at least 0 or a NumPy generator")
+        return value

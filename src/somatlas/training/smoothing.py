@@ -1,0 +1,118 @@
+"""Spreading per-neuron sums over the grid, without a neurons x neurons matrix."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from somatlas.grid import Grid
+from somatlas.training.kernels import Kernel
+
+_BLOCK = 512  # the side of the largest piece of a convolution matrix
+
+
+class Pull(NamedTuple):
+    """For each neuron, sums over all rows with the kernel h from the row's BMU."""
+
+    values: Tensor  # sum(h x)
+    weight: Tensor  # sum(h): one column, or with gaps one for each feature
+    size: Tensor  # sum(|h|), likewise
+    repels: bool  # whether h can be negative
+
+
+def smooth(grid: Grid, kernel: Kernel, sigma: float, totals: Tensor, n_features: int) -> Pull:
+    """Smooth `totals`, which hold `n_features` sums and then their weights."""
+    rho = torch.from_numpy(grid.offset_distances).to(totals.device)
+    beyond = None
+    if kernel.order is not None:
+        beyond = torch.from_numpy(grid.offset_hops > kernel.order).to(totals.device)
+    lattice = _to_lattice(grid, totals)
+    size = None
+    if kernel.function == "gaussian" and (beyond is None or not grid.hexagonal):
+        height, width = grid.lattice_shape
+        down, across = kernel(rho[:, width - 1], sigma), kernel(rho[height - 1], sigma)
+        if beyond is not None:
+            down[beyond[:, width - 1]] = across[beyond[height - 1]] = 0
+        lattice = _convolve(down, lattice.flatten(1)).view(height, width, -1)
+        lattice = _convolve(across, lattice)
+    else:
+        table = kernel(rho, sigma) if beyond is None else kernel(rho, sigma).masked_fill(beyond, 0)
+        lattice, size = _convolve_by_lines(table, lattice, n_features, kernel.repels(table))
+    sums = _from_lattice(grid, lattice)
+    values, weight = sums[:, :n_features], sums[:, n_features:]
+    if size is None:
+        return Pull(values, weight, weight, False)
+    return Pull(values, weight, _from_lattice(grid, size), True)
+
+
+def _convolve(profile: Tensor, values: Tensor) -> Tensor:
+    """Convolve along the last axis but one; `profile` has offset 0 in its middle."""
+    length = values.shape[-2]
+    flipped = profile.unfold(0, length, 1)  # a view of the convolution matrix, upside down
+    if length <= _BLOCK:
+        return flipped.flip(0) @ values
+    result = torch.zeros_like(values)
+    reach = profile.nonzero()[:, 0] - (length - 1)
+    blocks = torch.cat([(reach / _BLOCK).floor(), (reach / _BLOCK).ceil()]).unique().long().tolist()
+    for start in range(0, length, _BLOCK):
+        band = flipped[max(length - start - _BLOCK, 0) : length - start]
+        for source in (start + block * _BLOCK for block in blocks):
+            if 0 <= source < length:
+                span = slice(source, source + _BLOCK)
+                result[..., start : start + _BLOCK, :] += (
+                    band[:, span].flip(0) @ values[..., span, :]
+                )
+    return result
+
+
+def _convolve_by_lines(
+    table: Tensor, lattice: Tensor, n_features: int, signed: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Convolve with any kernel `table`; if it is `signed`, the weights with its magnitude too.
+
+    Each line of the table is a convolution along the lattice's longer axis, shifted along the
+    other. Lines go from the strongest down, until the rest would vanish in rounding.
+    """
+    if lattice.shape[0] < lattice.shape[1]:
+        sums, size = _convolve_by_lines(table.T, lattice.transpose(0, 1), n_features, signed)
+        return sums.transpose(0, 1), None if size is None else size.transpose(0, 1)
+    lattice = lattice.contiguous()
+    weights = lattice[..., n_features:].contiguous()
+    sums = torch.zeros_like(lattice)
+    size = torch.zeros_like(weights) if signed else sums[..., n_features:]
+    lines = table[:, lattice.shape[1] - 1 :].T.contiguous()
+    peaks, shifts = lines.abs().amax(dim=1).sort(descending=True, stable=True)
+    total = weights.sum().item()
+    for peak, shift in zip(peaks.tolist(), shifts.tolist(), strict=True):
+        if peak == 0 or (peak < 1e-16 and peak * total <= 1e-16 * size.min().item()):
+            break
+        _add_shifted(sums, lines[shift], lattice, shift)
+        if signed:
+            _add_shifted(size, lines[shift].abs(), weights, shift)
+    return sums, size if signed else None
+
+
+def _add_shifted(result: Tensor, line: Tensor, lattice: Tensor, shift: int) -> None:
+    spread = _convolve(line, lattice.flatten(1)).view_as(lattice)
+    result[:, shift:].add_(spread[:, : lattice.shape[1] - shift])
+    if shift:
+        result[:, :-shift].add_(spread[:, shift:])
+
+
+def _to_lattice(grid: Grid, values: Tensor) -> Tensor:
+    cells = values.reshape(*grid.shape, -1)
+    if not grid.hexagonal:
+        return cells
+    lattice = values.new_zeros(*grid.lattice_shape, values.shape[1])
+    lattice[0::2, 0::2], lattice[1::2, 1::2] = cells[0::2], cells[1::2]
+    return lattice
+
+
+def _from_lattice(grid: Grid, lattice: Tensor) -> Tensor:
+    if not grid.hexagonal:
+        return lattice.reshape(grid.n_neurons, -1)
+    cells = lattice.new_empty(*grid.shape, lattice.shape[2])
+    cells[0::2], cells[1::2] = lattice[0::2, 0::2], lattice[1::2, 1::2]
+    return cells.view(grid.n_neurons, -1)

@@ -1,0 +1,159 @@
+"""The epochs of each rule, which `loop.train` runs."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from somatlas.data.preparation import TrainingData
+from somatlas.data.rows import CHUNK_CELLS, Chunk, Rows
+from somatlas.grid import Floats, Grid
+from somatlas.search.chooser import choose_search
+from somatlas.search.contract import Matches, Search, Tally, error_sums, mean_errors
+from somatlas.search.sweep import tally_rows
+from somatlas.training.initialization import initial_prototypes
+from somatlas.training.online import OnlineRule
+from somatlas.training.plan import auto_epochs, auto_step_epochs, full_epochs, regrid
+from somatlas.training.principal import Principal
+from somatlas.training.progress import Progress
+from somatlas.training.rules import batch_update, minibatch_update
+from somatlas.training.settings import Settings
+from somatlas.training.smoothing import smooth
+from somatlas.training.trained import Record, make_record
+
+
+class Trainer(ABC):
+    """Holds the prototypes while a rule moves them."""
+
+    prototypes: Tensor
+    sigma: float  # of the latest epoch, like `rate`
+    rate: float | None = None
+
+    def __init__(
+        self,
+        settings: Settings,
+        data: TrainingData,
+        grid: Grid,
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> None:
+        self.settings, self.data, self.grid = settings, data, grid
+        self.rng, self.progress = rng, progress
+        self.stage = grid  # the grid that the prototypes are on for now
+        self.schedule = settings.sigma_on(grid)
+
+    @abstractmethod
+    def epochs(self, principal: Principal) -> Iterator[Record]:
+        """Train, yielding the record of every epoch but the last."""
+
+    def search(self, grid: Grid, n_rows: int) -> Search:
+        """Move the prototypes to `grid`, and return a search of them for `n_rows`."""
+        if grid != self.stage:
+            moved = regrid(self.prototypes, self.stage, grid).clamp_(*self.data.bounds)
+            self.prototypes, self.stage = self.data.metric.normalize(moved), grid
+        return self._search_class(grid, self.data.metric, self.prototypes, n_rows)
+
+    def _start(self, principal: Principal, pairs: int, searches: int) -> None:
+        """Set the first prototypes, and choose the search for the work ahead and the last pass."""
+        settings, data = self.settings, self.data
+        last_pass = len(data.rows) * self.grid.n_neurons
+        self.progress.total = pairs + last_pass
+        self._search_class = choose_search(
+            settings.search_backend,
+            data.metric,
+            data.rows,
+            last_pass + pairs * bool(searches),
+            searches + 1,
+        )
+        self.prototypes = initial_prototypes(settings.init, self.stage, data, principal, self.rng)
+
+
+class BatchTrainer(Trainer):
+    """Kohonen's batch map. Each epoch's search measures the map that the epoch before left."""
+
+    def epochs(self, principal: Principal) -> Iterator[Record]:
+        """Train, yielding the record of every epoch but the last."""
+        settings, (rows, metric, bounds) = self.settings, self.data
+        if settings.n_epochs is None:
+            coarsen = isinstance(settings.init, str)
+            plan = auto_epochs(self.grid, settings.kernel, self.schedule, rows.n_active, coarsen)
+        else:
+            plan = full_epochs(self.grid, self.schedule, settings.n_epochs, rows.n_active)
+        self.stage = plan[0].grid
+        counts = (len(rows) if e.n_rows == rows.n_active else e.n_rows for e in plan)
+        pairs = sum(count * e.grid.n_neurons for count, e in zip(counts, plan, strict=True))
+        self._start(principal, pairs, len(plan))
+        for number, epoch in enumerate(plan):
+            sample = rows.sample(epoch.n_rows, self.rng)
+            search = self.search(epoch.grid, len(sample))
+            tally = tally_rows(search, sample, advance=self.progress.advance)
+            if number:
+                yield make_record(epoch.grid, tally.errors(), epoch.n_rows, self.sigma)
+            self.sigma = epoch.sigma
+            width = epoch.sigma / epoch.spacing
+            pull = smooth(epoch.grid, settings.kernel, width, tally.totals, rows.n_features)
+            self.prototypes = metric.normalize(batch_update(self.prototypes, pull, bounds))
+
+
+class StepTrainer(Trainer):
+    """The minibatch and online rules. An epoch's errors are those that its rows met in passing."""
+
+    def epochs(self, principal: Principal) -> Iterator[Record]:
+        """Train, yielding the record of every epoch but the last."""
+        settings, rows = self.settings, _counting_weights(self.data.rows)
+        online = settings.algorithm == "online"
+        batch = 1 if online else settings.batch_size
+        n_epochs = settings.n_epochs or auto_step_epochs(self.grid, rows.n_active, batch)
+        per_epoch = math.ceil(rows.n_active / batch)
+        n_steps = n_epochs * per_epoch
+        self._start(
+            principal, n_epochs * rows.n_active * self.grid.n_neurons, 0 if online else n_steps
+        )
+        rule = OnlineRule(self.grid, settings.kernel, self.data, n_steps) if online else None
+        size = rule.chunk_size if rule else batch * max(CHUNK_CELLS // rows.n_features // batch, 1)
+        for number in range(n_epochs):
+            ordered = rows.active(self.rng if settings.shuffle else None)
+            sums = self.prototypes.new_zeros(3)
+            for span in ordered.spans(size):
+                chunk = ordered.read(span)
+                times = number * per_epoch + np.arange(span.start, span.stop, batch) / batch
+                sigmas, rates = self.schedule(times, n_steps), settings.rate(times, n_steps)
+                self.prototypes, matches = (rule or self._minibatches)(
+                    self.prototypes, chunk, sigmas, rates
+                )
+                sums += error_sums(self.grid, chunk, matches)
+                self.sigma, self.rate = float(sigmas[-1]), float(rates[-1])
+                self.progress.advance(len(chunk.values) * self.grid.n_neurons)
+            self.prototypes = self.data.metric.normalize(self.prototypes.contiguous())
+            if number + 1 < n_epochs:
+                errors = mean_errors(sums)
+                yield make_record(self.grid, errors, rows.n_active, self.sigma, self.rate)
+
+    def _minibatches(
+        self, prototypes: Tensor, chunk: Chunk, sigmas: Floats, rates: Floats
+    ) -> tuple[Tensor, Matches]:
+        (rows, metric, bounds), size = self.data, self.settings.batch_size
+        met = []
+        for step, (sigma, rate) in enumerate(zip(sigmas.tolist(), rates.tolist(), strict=True)):
+            span = slice(step * size, (step + 1) * size)
+            weights = None if chunk.weights is None else chunk.weights[span]
+            batch = Chunk(span, chunk.values[span], weights, chunk.gaps)
+            search = self._search_class(self.grid, metric, metric.normalize(prototypes), size)
+            met.append(search.match(batch, second=True))
+            tally = Tally(search.tally(batch, met[-1], chunk.gaps), rows.n_features)
+            pull = smooth(self.grid, self.settings.kernel, sigma, tally.totals, rows.n_features)
+            prototypes = minibatch_update(prototypes, pull, bounds, rate)
+        return prototypes, Matches(*(torch.cat(part) for part in zip(*met, strict=True)))
+
+
+def _counting_weights(rows: Rows) -> Rows:
+    """Raise weights that average under 1, such as shares, which would stall a step rule."""
+    if rows.weights is None:
+        return rows
+    return replace(rows, weights=rows.weights / min(rows.weights.sum() / rows.n_active, 1.0))

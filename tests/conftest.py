@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from sklearn.datasets import load_digits, load_wine
+
+import somatlas
+from somatlas import compilation
+
+settings.register_profile(
+    "quick",
+    max_examples=60,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compiled():
+    somatlas.compile_kernels()
+
+
+@pytest.fixture(params=["compiled", "plain"])
+def either_path(request, monkeypatch):
+    """Run a test on the compiled code, and on the torch code that a small first job gets."""
+    if request.param == "plain":
+        monkeypatch.setattr(compilation.Kernels, "use_for", lambda *_: False)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return load_digits()
+
+
+@pytest.fixture(scope="session")
+def wine():
+    return load_wine(as_frame=True)

@@ -1,0 +1,166 @@
+"""Every search gives the neurons of a plain float64 statement of the metrics."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+from somatlas import SOM
+from somatlas.search import fused
+
+import reference
+
+BACKENDS = ["auto", "torch", "faiss"]
+
+
+def served(metric, backend):
+    return backend != "faiss" or metric in ("euclidean", "cosine")
+
+
+def best_two(som, X):
+    with som._query(X) as (search, rows):
+        matches = search.match(rows.read(slice(0, len(X))), second=True)
+    return np.stack([matches.best, matches.second])
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize(("topology", "pbc"), reference.LAYOUTS)
+@pytest.mark.parametrize("metric", reference.METRICS)
+def test_bmus_and_errors(metric, topology, pbc, gaps, rng):
+    X, codebook = rng.normal(size=(60, 5)), rng.normal(size=(4, 7, 5))
+    X = reference.with_gaps(X, rng) if gaps else X
+    X[5] = 0
+    weights = [1, 2.5, 0, 0.3, 1]
+    D = reference.distances(X, codebook, metric, weights)
+    for backend in (b for b in BACKENDS if served(metric, b)):
+        som = SOM.from_codebook(
+            codebook,
+            metric=metric,
+            topology=topology,
+            pbc=pbc,
+            feature_weights=weights,
+            search_backend=backend,
+        )
+        assert_array_equal(som.predict(X), reference.best_two(D)[0])
+        assert_array_equal([som.predict(x[None])[0] for x in X[:8]], som.predict(X)[:8])
+        assert_allclose(som.distances(X), D, atol=1e-12)
+        assert_allclose(som.bmu_distances(X), D.min(axis=1), atol=1e-12)
+        errors = som.quantization_error(X), som.topographic_error(X)
+        assert_allclose(errors, reference.errors(D, (4, 7), topology, pbc))
+
+
+@given(
+    metric=st.sampled_from(reference.METRICS),
+    shape=st.tuples(st.integers(1, 9), st.integers(2, 9)),
+    d=st.integers(1, 40),
+    gaps=st.booleans(),
+    dtype=st.sampled_from([np.float32, np.float64, np.int64]),
+    seed=st.integers(0, 999),
+)
+def test_ties_go_to_the_lowest_index(metric, shape, d, gaps, dtype, seed):
+    rng = np.random.default_rng(seed)
+    X, codebook = rng.integers(-1, 3, (21, d)).astype(dtype), rng.integers(-1, 3, (*shape, d))
+    X = reference.with_gaps(X, rng) if gaps and dtype != np.int64 else X
+    expected = reference.best_two(reference.distances(X, codebook, metric))
+    for backend in (b for b in BACKENDS if served(metric, b)):
+        som = SOM.from_codebook(codebook, metric=metric, search_backend=backend)
+        assert_array_equal(best_two(som, X), expected)
+
+
+HARD_NUMBERS = {
+    "a large offset": lambda z: (1000 + 0.1 * z).astype(np.float32),
+    "unix times": lambda z: 1.7e9 + z,
+    "huge": lambda z: 1e60 * z,
+    "tiny": lambda z: 1e-60 * z,
+    "far clusters": lambda z: z + 1e6 * np.sign(z[:, :1]),
+    "heavy tails": lambda z: np.exp(8 * z),
+    "mixed units": lambda z: z * np.logspace(-6, 6, z.shape[1]),
+}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("d", [3, 150])
+@pytest.mark.parametrize("kind", HARD_NUMBERS)
+def test_numbers_that_float32_gets_wrong(kind, d, backend, rng):
+    X, W = (HARD_NUMBERS[kind](rng.normal(size=(n, d))) for n in (1500, 20 * 21))
+    som = SOM.from_codebook(W.reshape(20, 21, d), search_backend=backend)
+    D = cdist(X, W)
+    found = np.take_along_axis(D, best_two(som, X).T, axis=1)
+    assert_allclose(found, np.sort(D, axis=1)[:, :2], rtol=1e-11)
+    assert_allclose(som.bmu_distances(X), D.min(axis=1), rtol=1e-11)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_rows_far_beyond_float32(backend, rng):
+    W = rng.normal(size=(6, 6, 3)) * 1e-30
+    X = np.vstack([W[2, 3], rng.normal(size=(20, 3)) * 1e-22, rng.normal(size=(20, 3)) * 1e100])
+    labels = SOM.from_codebook(W, search_backend=backend).predict(X)
+    D = cdist(X, W.reshape(-1, 3))
+    assert_allclose(D[np.arange(len(X)), labels], D.min(axis=1), rtol=1e-11)
+
+
+@pytest.mark.filterwarnings("ignore::somatlas.ScaleWarning")
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("kind", [None, *HARD_NUMBERS])
+@pytest.mark.parametrize("metric", reference.METRICS)
+def test_pruning_loses_no_neuron(metric, kind, gaps, rng, monkeypatch):
+    monkeypatch.setattr(fused, "_PRUNE_SHARE", 2)
+    X = rng.normal(size=(2500, 2)) @ rng.normal(size=(2, 7)) + rng.normal(0, 0.05, (2500, 7))
+    X = HARD_NUMBERS[kind](X / 2) if kind else X
+    X = reference.with_gaps(X, rng, 0.1) if gaps else X
+    som = SOM((29, 35), metric=metric).fit(X)
+    with som._query(X) as (search, _):
+        assert search._prune
+    found = best_two(som, X)
+    assert_array_equal(found, best_two(som.set_params(search_backend="torch"), X))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_known_values(backend):
+    def som(codebook, **params):
+        return SOM.from_codebook(codebook, search_backend=backend, **params)
+
+    assert som([[[5, 6, 7, 8]]]).quantization_error([[1, 2, 3, 4]]) == 8
+    assert som([[[5, 6, 7, 8]]]).topographic_error([[1, 2, 3, 4]]) == 0
+    assert som([[[0], [10], [1]]]).topographic_error([[0.4]]) == 1
+    assert som([[[1, 2]]], metric="cosine").bmu_distances([[-3, -6]]) == pytest.approx(2)
+
+
+@pytest.mark.usefixtures("either_path")
+@pytest.mark.parametrize("metric", reference.METRICS)
+def test_a_row_equal_to_a_prototype_is_at_distance_zero(metric, rng):
+    codebook = rng.normal(100, 30, (5, 6, 9))
+    som, X = SOM.from_codebook(codebook, metric=metric), codebook.reshape(-1, 9)
+    assert_array_equal(som.predict(X), np.arange(30))
+    assert not som.bmu_distances(X).any()
+    assert not som.distances(X).diagonal().any()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_changed_codebook_is_searched_afresh(backend, rng):
+    X, codebook = rng.normal(size=(50, 3)), rng.normal(size=(4, 5, 3))
+    before = X.copy(), codebook.copy()
+    som = SOM.from_codebook(codebook, search_backend=backend)
+    labels = som.predict(X)
+    som.codebook_[:] = som.codebook_[::-1, ::-1].copy()
+    assert_array_equal(som.predict(X), 19 - labels)
+    assert_array_equal(X, before[0])
+    assert_array_equal(codebook, before[1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_all_backends_train_the_same_map(metric, digits):
+    first, *others = (SOM(metric=metric, search_backend=b).fit(digits.data) for b in BACKENDS)
+    for other in others:
+        assert_array_equal(other.codebook_, first.codebook_)
+
+
+def test_faiss_says_what_it_cannot_serve(monkeypatch):
+    with pytest.raises(ValueError, match="euclidean and cosine"):
+        SOM(metric="manhattan", search_backend="faiss").fit(torch.eye(3))
+    monkeypatch.setattr("somatlas.search.chooser.find_spec", lambda _: None)
+    with pytest.raises(ImportError, match="pip install faiss-cpu"):
+        SOM(search_backend="faiss").fit(torch.eye(3))
