@@ -14,7 +14,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# For example: make bench ARGS="fit predict"
+# For example: make bench ARGS="large predict"
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -25,5 +25,5 @@ bench: .venv/.peers
 
 # somoclu builds against the installed NumPy, and for the CPU only if it finds no nvcc.
 .venv/.peers: benchmarks/requirements.txt .venv/.dev
-	PATH="$(CURDIR)/$(BIN):/usr/bin:/bin" pip install --quiet --no-build-isolation -r $<
+	env PATH="$(CURDIR)/$(BIN):/usr/bin:/bin" pip install --quiet --no-build-isolation -r $<
 	touch $@

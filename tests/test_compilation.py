@@ -12,8 +12,8 @@ def fit(n, **params):
 """
 
 
-def run(code, cache):
-    env = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+def run(code, cache, **settings):
+    env = os.environ | {"NUMBA_CACHE_DIR": str(cache)} | settings
     command = [sys.executable, "-c", PRELUDE + code]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
@@ -41,3 +41,16 @@ print(first)
     assert warm == cold
     assert cached
     assert cached == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+
+
+def test_the_kernels_also_compile_for_a_cpu_without_wide_vectors(tmp_path):
+    code = """
+compilation.SEARCH.load(may_compile=True)
+from somatlas.search import simd
+assert simd.ROWS == 4
+for metric in ("euclidean", "manhattan", "cosine"):
+    assert fit(3000, shape=(24, 24), metric=metric) == fit(
+        3000, shape=(24, 24), metric=metric, search_backend="torch"
+    )
+"""
+    run(code, tmp_path, NUMBA_CPU_NAME="generic")

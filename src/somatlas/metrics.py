@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 METRICS = ("euclidean", "manhattan", "cosine", "chebyshev")
+SQUARED = ("euclidean", "cosine")  # those that sum squares
 PARALLEL = 1e-28  # a squared chord below this is only the rounding of two normalisations
 
 
@@ -27,8 +28,7 @@ class Metric:
     @classmethod
     def build(cls, name: str, weights: Tensor, origin: Tensor, unit: Tensor) -> Metric:
         """Return the metric `name` on ``(x - origin) / unit``, with a weight for each term."""
-        squared = name in ("euclidean", "cosine")
-        return cls(name, weights, (weights.sqrt() if squared else weights) / unit, origin)
+        return cls(name, weights, (weights.sqrt() if name in SQUARED else weights) / unit, origin)
 
     @property
     def angular(self) -> bool:
@@ -38,7 +38,7 @@ class Metric:
     @property
     def squared(self) -> bool:
         """Whether `cost` sums squares."""
-        return self.name in ("euclidean", "cosine")
+        return self.name in SQUARED
 
     def to(self, device: torch.device) -> Metric:
         """Return the same metric for tensors on `device`."""
@@ -48,14 +48,20 @@ class Metric:
 
     def length(self, vectors: Tensor) -> Tensor:
         """Return the scaled, weighted Euclidean length over the features present."""
-        squares = (vectors * self.gain).square_()
-        return squares.nansum(dim=-1, keepdim=True).sqrt_()
+        uniform = bool((self.gain == 1).all())  # spares the usual case a copy of the rows
+        scaled = vectors if uniform else vectors * self.gain
+        length: Tensor = torch.linalg.vector_norm(scaled, dim=-1, keepdim=True)
+        if length.isnan().any():
+            length = torch.linalg.vector_norm(scaled.nan_to_num(0.0), dim=-1, keepdim=True)
+        return length
 
     def prepare_rows(self, rows: Tensor) -> Tensor:
         """Return rows as training sees them: under cosine at unit length, or NaN if at zero."""
         if not self.angular:
             return rows
-        centred = rows - self.origin
+        centred = rows.to(torch.float64, copy=True)
+        if self.origin.any():
+            centred -= self.origin
         length = self.length(centred)
         return centred.mul_(torch.where(length > 0, length.reciprocal(), torch.nan))
 

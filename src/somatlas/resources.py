@@ -57,18 +57,30 @@ def ordered_map(task: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     if threads == 1 or len(items) <= 1:
         yield from map(task, items)
         return
-    pool = _pool(threads, os.getpid())
-    pending: deque[Future[R]] = deque()
+    task = torch.inference_mode(torch.is_inference_mode_enabled())(task)  # a mode of each thread
+    pool = _pool(threads - 1, os.getpid())
+    pending: deque[tuple[T, Future[R]]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(task, item))
+            pending.append((item, pool.submit(task, item)))
             if len(pending) > 2 * threads:
-                yield pending.popleft().result()
+                yield _next_result(task, pending)
         while pending:
-            yield pending.popleft().result()
+            yield _next_result(task, pending)
     finally:
-        for future in pending:
+        for _, future in pending:
             future.cancel()
+
+
+def _next_result(task: Callable[[T], R], pending: deque[tuple[T, Future[R]]]) -> R:
+    """Return the oldest result. Rather than wait for it, take over items that have not begun."""
+    for place, (item, future) in enumerate(list(pending)):
+        if pending[0][1].done():
+            break
+        if future.cancel():
+            pending[place] = item, (finished := Future[R]())
+            finished.set_result(task(item))
+    return pending.popleft()[1].result()
 
 
 @cache

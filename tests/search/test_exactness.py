@@ -106,15 +106,17 @@ def test_rows_far_beyond_float32(backend, rng):
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("kind", [None, *HARD_NUMBERS])
 @pytest.mark.parametrize("metric", reference.METRICS)
-def test_pruning_loses_no_neuron(metric, kind, gaps, rng, monkeypatch):
-    monkeypatch.setattr(fused, "_PRUNE_SHARE", 2)
-    X = rng.normal(size=(2500, 2)) @ rng.normal(size=(2, 7)) + rng.normal(0, 0.05, (2500, 7))
+@pytest.mark.parametrize("d", [7, 19])
+def test_pruning_loses_no_neuron(d, metric, kind, gaps, rng, monkeypatch):
+    asked = []
+    monkeypatch.setattr(fused.FusedSearch, "_pruning_pays", lambda *_: not asked.append(1))
+    X = rng.normal(size=(2500, 2)) @ rng.normal(size=(2, d)) + rng.normal(0, 0.05, (2500, d))
     X = HARD_NUMBERS[kind](X / 2) if kind else X
     X = reference.with_gaps(X, rng, 0.1) if gaps else X
     som = SOM((29, 35), metric=metric).fit(X)
-    with som._query(X) as (search, _):
-        assert search._prune
+    asked.clear()
     found = best_two(som, X)
+    assert asked
     assert_array_equal(found, best_two(som.set_params(search_backend="torch"), X))
 
 
@@ -164,3 +166,19 @@ def test_faiss_says_what_it_cannot_serve(monkeypatch):
     monkeypatch.setattr("somatlas.search.chooser.find_spec", lambda _: None)
     with pytest.raises(ImportError, match="pip install faiss-cpu"):
         SOM(search_backend="faiss").fit(torch.eye(3))
+
+
+def test_pruning_is_chosen_only_where_it_pays(rng):
+    sheet, noise = rng.random((9000, 2)) @ rng.random((2, 40)), rng.normal(size=(9000, 40))
+    for X, pays in ((sheet, True), (noise, False)):
+        with SOM((40, 40)).fit(X)._query(X) as (search, _):
+            assert search._pruning_pays(X, 2) == pays
+
+
+@given(d=st.integers(16, 400), noise=st.floats(-6, 0), seed=st.integers(0, 999))
+def test_sixteen_bit_screening_keeps_every_near_tie(d, noise, seed):
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(60, d)) * rng.lognormal(size=d)
+    X, W = (centres[rng.integers(60, size=n)] + rng.normal(0, 10**noise, (n, d)) for n in (99, 180))
+    expected = cdist(X, W).argsort(axis=1)[:, :2].T
+    assert_array_equal(best_two(SOM.from_codebook(W.reshape(12, 15, d)), X), expected)

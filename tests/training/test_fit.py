@@ -233,3 +233,17 @@ def test_progress_bar(verbose, patience, shown, algorithm, capsys, monkeypatch, 
     printed = capsys.readouterr()
     assert ("100%" in printed.err) if shown else not printed.err
     assert not printed.out
+
+
+@pytest.mark.parametrize("n_epochs", ["auto", 3])
+def test_whole_weights_equal_repeats_when_rows_are_sampled(n_epochs, rng):
+    X, counts = rng.normal(size=(2000, 4)) * [4, 3, 2, 1], rng.integers(0, 30, 2000)
+    weighted = SOM((9, 8), n_epochs=n_epochs).fit(X, sample_weight=counts)
+    repeated = SOM((9, 8), n_epochs=n_epochs).fit(X.repeat(counts, axis=0))
+    assert_allclose(weighted.codebook_, repeated.codebook_, atol=1e-9)
+
+
+def test_a_callback_may_use_autograd(rng):
+    weight = torch.ones(1, requires_grad=True)
+    SOM(n_epochs=3, callback=lambda _: (weight * torch.ones(1)).backward()).fit(rng.random((9, 2)))
+    assert weight.grad == 3

@@ -16,13 +16,13 @@ def start(X, shape, sample_weight=None, **params):
 @pytest.mark.parametrize("d", [3, 200])
 def test_pca_spans_the_leading_axes(d, shape, topology, rng):
     axes = ortho_group.rvs(d, random_state=1)
-    X = rng.normal(size=(3000, d)) * [10, 3, *[0.1] * (d - 2)] @ axes + np.resize([0, 100, 1000], d)
+    X = rng.normal(size=(2400, d)) * [10, 3, *[0.1] * (d - 2)] @ axes + np.resize([0, 100, 1000], d)
     som = start(X, shape, topology=topology)
     _, spreads, components = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
     components *= np.sign(components[np.arange(d), abs(components).argmax(axis=1)])[:, None]
     plane = 2 * som.grid_.positions / som.grid_.positions.max(axis=0) - 1
     plane = plane if shape[1] > shape[0] else plane[:, ::-1]
-    expected = X.mean(axis=0) + plane * spreads[:2] / np.sqrt(3000) @ components[:2]
+    expected = X.mean(axis=0) + plane * spreads[:2] / np.sqrt(2400) @ components[:2]
     expected = expected.clip(X.min(axis=0), X.max(axis=0))
     assert_allclose(som.codebook_.reshape(-1, d), expected, atol=1e-4)
 

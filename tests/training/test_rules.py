@@ -124,7 +124,7 @@ def test_a_callable_kernel_equals_the_named_one(name, algorithm, rng):
 def test_neurons_that_nothing_reaches_keep_their_prototypes(kernel, sigma, algorithm):
     start = np.arange(10.0).reshape(1, 10, 1) + 5
     som = SOM(init=start, neighborhood=kernel, sigma=sigma, algorithm=algorithm, n_epochs=1)
-    assert_array_equal(som.fit([[4.5], [5.1]]).codebook_[0, 2:], start[0, 2:])
+    assert_array_equal(som.fit([[4.5], [4.6]]).codebook_[0, 2:], start[0, 2:])
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -40,8 +40,6 @@ def learn_metric(rows: Rows, name: str, scale: str | None, feature_weights: Floa
 def apply_metric(rows: Rows, metric: Metric) -> TrainingData:
     """Prepare `rows` for a metric that is already fitted."""
     if metric.angular:
-        if rows.gaps is None:  # infinity must be refused before normalising hides it
-            rows, _ = survey(rows, metric.weights > 0)
         rows = replace(rows, prepare=metric.prepare_rows)
     rows, bounds = survey(rows.resident(), metric.weights > 0)
     return TrainingData(rows, metric, bounds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,7 @@ from somatlas.resources import ordered_map
 
 R = TypeVar("R")
 
+CPU = torch.device("cpu")
 LARGEST_VALUE = 1e150  # squares must not overflow
 CHUNK_CELLS = 2**18  # a chunk and a few temporaries of its size stay in cache
 _RESIDENT_BYTES = 2**27
@@ -64,6 +66,13 @@ class Rows:
         """The number of rows of positive weight."""
         return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
 
+    @cached_property
+    def n_counted(self) -> int:
+        """The number of rows that these stand for: whole weights count as repeats."""
+        if self.weights is None or (self.weights % 1).any():
+            return self.n_active
+        return int(self.weights.sum())
+
     def read(self, span: slice) -> Chunk:
         """Return the rows in `span`."""
         values = self._fetch(span if self.selection is None else self.selection[span])
@@ -78,7 +87,7 @@ class Rows:
     def map(self, task: Callable[[Chunk], R], size: int | None = None) -> Iterator[R]:
         """Yield ``task(chunk)`` for every chunk of `size` rows, in order."""
         spans = self.spans(size or max(CHUNK_CELLS // self.n_features, 1))
-        each = ordered_map if self.device.type == "cpu" else map
+        each = ordered_map if self.device == CPU else map
         return each(lambda span: task(self.read(span)), spans)
 
     def gather(
@@ -115,7 +124,7 @@ class Rows:
         One row is drawn from each of `count` stretches of equal weight, so neither sorted nor
         periodic data can bias the sample.
         """
-        if count >= self.n_active:
+        if count >= self.n_counted:
             return self
         marks = np.arange(count) + rng.random(count)
         if self.weights is None:
@@ -127,19 +136,15 @@ class Rows:
 
     def resident(self) -> Rows:
         """Convert the rows once, not on every pass, if they need that and the copy is small."""
-        values = self.table.values
-        dtype = torch.float64 if self.prepare else _working_dtype(values)
+        values, dtype = self.table.values, _working_dtype(self.table.values)
         ready = isinstance(values, Tensor) or (
             values.flags.c_contiguous and values.dtype in (np.float32, np.float64)
         )
-        size = len(self) * self.n_features * dtype.itemsize
-        if (ready and not self.prepare) or size > _RESIDENT_BYTES:
+        if ready or len(values) * self.n_features * dtype.itemsize > _RESIDENT_BYTES:
             return self
-        unchecked = replace(self, gaps=False)
-        copy = unchecked.gather(lambda chunk: chunk.values, (self.n_features,), dtype)
-        table = replace(self.table, values=copy.numpy() if copy.is_cpu else copy)
-        gaps = None if self.prepare else self.gaps
-        return replace(self, table=table, prepare=None, gaps=gaps)
+        whole = Rows(self.table, CPU, gaps=False)
+        copy = whole.gather(lambda chunk: chunk.values, (self.n_features,), dtype)
+        return replace(self, table=replace(self.table, values=copy.numpy()))
 
     @cached_property
     def _cumulative_weight(self) -> Floats:
@@ -163,7 +168,7 @@ class Rows:
 
     def _inspect(self, values: Tensor, span: slice) -> bool:
         """Refuse infinity, and return whether any value is missing."""
-        if abs(values.sum().item()) < LARGEST_VALUE and values.dtype == torch.float32:
+        if values.dtype == torch.float32 and math.isfinite(values.sum().item()):
             return False
         low, high = (bound.item() for bound in values.aminmax())
         gaps = low != low
@@ -185,7 +190,7 @@ def as_tensor(array: NDArray[Any], device: torch.device) -> Tensor:
     if min(array.strides) < 0:  # torch has no reversed views, even of a single row
         array = array.copy()
     tensor = torch.from_numpy(array) if array.flags.writeable else from_dlpack(array)
-    return tensor if device.type == "cpu" else tensor.to(device)
+    return tensor if device == CPU else tensor.to(device)
 
 
 def _working_dtype(values: NDArray[Any] | Tensor) -> torch.dtype:

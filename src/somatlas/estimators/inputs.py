@@ -8,10 +8,8 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from somatlas.data.rows import Rows
+from somatlas.data.rows import CPU, Rows
 from somatlas.data.table import Table, read_table, read_weights
-
-CPU = torch.device("cpu")
 
 
 def read_rows(X: Any, device: Any, sample_weight: Any = None) -> Rows:

@@ -15,9 +15,9 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas.analysis import errors, projection
-from somatlas.data.rows import Rows, as_tensor
+from somatlas.data.rows import CPU, Rows, as_tensor
 from somatlas.data.table import Table, read_table
-from somatlas.estimators.inputs import CPU, check_features, commit, describe_features, read_rows
+from somatlas.estimators.inputs import check_features, commit, describe_features, read_rows
 from somatlas.grid import Floats, Grid, Indices
 from somatlas.metrics import Metric
 from somatlas.resources import own_threads

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from functools import lru_cache
 from typing import Any
 
@@ -10,25 +11,41 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.rows import Chunk
-from somatlas.grid import Grid, Indices
+from somatlas.data.rows import CPU, Chunk
+from somatlas.grid import Floats, Grid, Indices
 from somatlas.metrics import Metric
 from somatlas.search import fused_kernels as kernels
 from somatlas.search.contract import Matches, Search, Tally
-from somatlas.search.fused_kernels import CENTRE, GAIN, SHRINK, WEIGHT, Scratch, Tiling
-from somatlas.search.simd import ABSOLUTE, ANGLE, LANES, LARGEST, ROWS, SQUARE, TILES, WORD
+from somatlas.search.emitter import LANES
+from somatlas.search.fused_kernels import Scratch, Tiling
+from somatlas.search.simd import (
+    ABSOLUTE,
+    ANGLE,
+    GAIN,
+    HAS_INTEGER_PRODUCT,
+    LARGEST,
+    ROWS,
+    SHRINK,
+    SQUARE,
+    TILES,
+    WEIGHT,
+    WORD,
+)
 
 _WAYS = {"euclidean": SQUARE, "cosine": SQUARE, "manhattan": ABSOLUTE, "chebyshev": LARGEST}
 _NO_TABLE = np.empty((0, 0, LANES), np.float32)
 _NO_INDEX = np.empty(0, np.int64)
-_NO_RADII = np.empty(0, np.float32)
-_NO_SCORES = np.empty((0, 0), np.float32)
-_NO_SINGLES, _NO_DOUBLES, _NO_WEIGHTS = _NO_SCORES, np.empty((0, 0)), np.empty(0)
+_NO_TILING = Tiling(_NO_TABLE, _NO_INDEX, _NO_TABLE, np.empty(0, np.float32), _NO_TABLE, 0.0)
+_NO_SINGLES, _NO_DOUBLES, _NO_WEIGHTS = np.empty((0, 0), np.float32), np.empty((0, 0)), np.empty(0)
+
+_thread = threading.local()
 
 _FEW_ROWS = 4  # up to here, laying the codebook out costs more than measuring every neuron
-_PRUNE_CELLS = 6_000  # the least codebook, in neurons x (features + 2), that pruning can speed up
+_INTEGER_FEATURES = range(16, 20_000)  # fewer gain nothing; with more, rounding adds up
+_INTEGER_NEURONS = 128
+_PRUNE_TILES = 32  # the least tiles that repay the extra work for each row
 _PRUNE_ROWS = 4 * ROWS  # the least rows for each tile: the rows of a group must be alike
-_PRUNE_SHARE = 0.7  # pruning stops once it has had to score more of the tiles than this
+_PROBES = 12
 
 
 class FusedSearch(Search):
@@ -37,65 +54,85 @@ class FusedSearch(Search):
     def __init__(self, grid: Grid, metric: Metric, prototypes: Tensor, n_rows: int) -> None:
         super().__init__(grid, metric, prototypes, n_rows)
         self._points = np.ascontiguousarray(prototypes.numpy())
-        self._frame = np.zeros((4, prototypes.shape[1]))
-        self._frame[GAIN], self._frame[WEIGHT] = metric.gain.numpy(), metric.weights.numpy()
+        n_features = prototypes.shape[1]
+        self._frame = np.zeros((4, _round_up(n_features, LANES)))
+        frame = self._frame[:, :n_features]
+        frame[GAIN], frame[WEIGHT] = metric.gain.numpy(), metric.weights.numpy()
         self._way = _WAYS[metric.name]
-        if metric.angular and not self._points[:, self._frame[WEIGHT] > 0].any(axis=1).all():
+        if metric.angular and not self._points[:, frame[WEIGHT] > 0].any(axis=1).all():
             self._way = ANGLE  # the one way that allows for a prototype without a direction
-        self._tiling = Tiling(_NO_TABLE, _NO_INDEX, _NO_TABLE, _NO_RADII)
-        self._prune = False
+        self._tiling = self._centres = _NO_TILING
+        self._prune: bool | None = False  # None until the first rows decide
         if n_rows > _FEW_ROWS:
             self._lay_out()
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the best neuron of each row, and the `second` best if asked."""
-        count = len(chunk.values)
-        index, homes = np.arange(count), _NO_INDEX
-        shared = (*_by_precision(chunk), self._way, self._frame, self._tiling, self._scratch())
-        if prune := self._prune:
-            homes = np.empty(count, np.int64)
-            kernels.sort_by_tile(*shared, index, homes)
-        neurons, results = np.empty((2, count), np.int64), np.empty((2, count))
-        rank = min(1 + second, len(self._points))
-        scored = kernels.match(
-            *shared, index, homes, self._points, self.metric.angular, rank, neurons, results
-        )
-        if prune and scored > _PRUNE_SHARE * count * len(self._tiling.radii):
-            self._prune = False
+        values, rank = chunk.values.numpy(), min(1 + second, len(self._points))
+        if self._prune is None:
+            self._prune = self._pruning_pays(values, rank)
+        neurons, results, _ = self._run(values, rank, self._prune)
         coverage = torch.from_numpy(results[1]) if chunk.gaps else None
         distance = self.metric.finish(torch.from_numpy(results[0]), coverage)
         return Matches(torch.from_numpy(neurons[0]), torch.from_numpy(neurons[1]), distance)
 
     def tally(self, chunk: Chunk, matches: Matches, gaps: bool) -> Tensor:
         """Return the `Tally` table of a chunk, added in row order; `gaps` selects its layout."""
-        n_neurons, n_features = self._points.shape
-        table = np.zeros((n_neurons, Tally.width(n_features, gaps)))
+        table = np.zeros((len(self._points), Tally.width(chunk.values.shape[1], gaps)))
         weights = _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
         found = (part.numpy() for part in matches)
-        kernels.tally(*_by_precision(chunk), weights, *found, self.grid.adjacent, table)
+        kernels.tally(
+            *_by_precision(chunk.values.numpy()), weights, *found, self.grid.adjacent, table
+        )
         return torch.from_numpy(table)
 
+    def _run(self, values: NDArray[Any], rank: int, prune: bool) -> tuple[Indices, Floats, int]:
+        neurons, results = np.empty((2, len(values)), np.int64), np.empty((2, len(values)))
+        before = (*_by_precision(values), self._way, self._frame)
+        scratch, after = self._scratch(), (self._points, self.metric.angular)
+        index, homes = np.arange(len(values)), _NO_INDEX
+        if prune:  # sort the rows by their home, the tile with the nearest centre
+            kernels.match(
+                *before, self._centres, scratch, index, homes, *after, 0, neurons, results
+            )
+            homes = neurons[0].clip(min=0)
+            index = homes.astype(np.uint16).argsort(kind="stable")  # 16 bits get a radix sort
+            homes = homes[index]
+        scored = kernels.match(
+            *before, self._tiling, scratch, index, homes, *after, rank, neurons, results
+        )
+        return neurons, results, scored
+
+    def _pruning_pays(self, values: NDArray[Any], rank: int) -> bool:
+        """Try pruning on a few rows, each filling a group, and weigh it against scoring all."""
+        probes = values[:: 1 + len(values) // _PROBES].repeat(ROWS, axis=0)
+        n_tiles = len(self._tiling.table) - 1
+        needed = self._run(probes, rank, prune=True)[2] / len(probes)
+        # In tiles: a real group needs more than one row does, and rows are read and sorted first.
+        overhead = n_tiles / 8 + 6 + 120 / (values.shape[1] + 3)
+        return bool(1.5 * needed + overhead < n_tiles)
+
     def _lay_out(self) -> None:
-        points, frame = self._points, self._frame
-        n_neurons, n_features = points.shape
-        frame[SHRINK] = frame[GAIN]
-        if not self.metric.angular:
-            probes = points[:: 1 + n_neurons // 32]
-            frame[CENTRE] = probes.sum(axis=0) / len(probes)
-            spread = (np.abs(probes - frame[CENTRE]) * frame[GAIN]).max()
-            frame[SHRINK] /= spread if spread > 1e-150 else 1.0
+        points = self._points
+        n_features = points.shape[1]
+        kernels.fit_frame(points, self.metric.angular, self._frame)
         order = _tile_order(self.grid.shape)
-        table = _packed(points, order, frame)
+        table = _packed(points, order, self._frame)
         self._tiling = self._tiling._replace(table=table, order=order)
         n_tiles = len(table) - 1
-        self._prune = (
-            self._way != ANGLE
-            and n_tiles >= 8
-            and n_neurons * (n_features + 2) >= _PRUNE_CELLS
-            and self.n_rows >= _PRUNE_ROWS * n_tiles
-        )
-        if self._prune:
-            self._bound_tiles(table[:-1, :n_features])
+        if (
+            HAS_INTEGER_PRODUCT
+            and self._way == SQUARE
+            and n_features in _INTEGER_FEATURES
+            and len(points) >= _INTEGER_NEURONS
+        ):
+            integers = _aligned(len(table), (n_features + 1) // 2 + 2, LANES)
+            rounding = kernels.round_table(table, integers)
+            self._tiling = self._tiling._replace(integers=integers, rounding=rounding)
+        if self._way != ANGLE and n_tiles >= _PRUNE_TILES and self.n_rows >= _PRUNE_ROWS * n_tiles:
+            self._prune = None
+            with np.errstate(all="ignore"):  # a tile beyond float32 is simply never pruned
+                self._bound_tiles(table[:-1, :n_features])
 
     def _bound_tiles(self, tiles: NDArray[np.float32]) -> None:
         """Give each tile a centre and a radius, in the screen's units."""
@@ -110,32 +147,38 @@ class FusedSearch(Search):
         # Widened for the rounding of these sums, and of the prototypes on their way to float32.
         radii = radii.max(axis=1) * np.float32(1 + (n_features + 8) * 2.0**-22)
         radii += np.abs(centres).sum(axis=1) * np.float32(2.0**-22)
-        order = np.arange(_round_up(n_tiles, LANES * TILES))
+        order = np.arange(_round_up(n_tiles, LANES) + LANES)
         order[n_tiles:] = -1
         unchanged = np.zeros_like(self._frame)
         unchanged[SHRINK] = 1
         table = _packed(centres.astype(np.float64), order, unchanged)
+        self._centres = _NO_TILING._replace(table=table, order=order)
+        radii = np.concatenate([radii, np.zeros(-n_tiles % WORD, np.float32)])
         self._tiling = self._tiling._replace(centres=table, radii=radii)
 
     def _scratch(self) -> Scratch:
-        n_neurons, n_features = self._points.shape
-        slots = len(self._tiling.table) + ROWS + TILES
-        scores = coarse = _NO_SCORES
-        if len(self._tiling.table):
-            scores = _aligned(ROWS, LANES + _round_up(slots * LANES, WORD))
-        if len(self._tiling.centres):
-            coarse = _aligned(ROWS + 1, LANES + _round_up(len(self._tiling.centres) * LANES, WORD))
-        return Scratch(
-            rows=np.empty((ROWS, n_features)),
-            group=np.empty((2, ROWS, n_features), np.float32),
-            notes=np.empty((3, ROWS)),
-            scores=scores,
-            coarse=coarse,
-            every=np.arange(slots),
-            tiles=np.empty(slots, np.int64),
-            candidates=np.empty(n_neurons + 1, np.int64),
-            costs=np.empty(n_neurons),
-        )
+        """Return this thread's working memory, which the next epoch's search can use again."""
+        n_neurons, n_features = max(len(self._points), 1024), self._frame.shape[1]
+        scratch: Scratch | None = getattr(_thread, "scratch", None)
+        if not scratch or len(scratch.costs) < n_neurons or scratch.rows.shape[1] != n_features:
+            scratch = _thread.scratch = _new_scratch(n_neurons, n_features)
+        return scratch
+
+
+def _new_scratch(n_neurons: int, n_features: int) -> Scratch:
+    slots = n_neurons // LANES + ROWS + 2 * TILES
+    return Scratch(
+        rows=_aligned(ROWS, 2 * n_features).view(np.float64),
+        group=_aligned(4, ROWS, n_features),
+        notes=np.empty((4, ROWS)),
+        scores=_aligned(ROWS, LANES + _round_up(slots * LANES, WORD)),
+        coarse=_aligned(ROWS, LANES + _round_up(slots, WORD)),
+        every=np.arange(slots),
+        tiles=np.empty(slots, np.int64),
+        words=np.empty((2, slots), np.int64),
+        candidates=np.empty(n_neurons + 1, np.int64),
+        costs=np.empty(n_neurons),
+    )
 
 
 @lru_cache(maxsize=16)
@@ -152,20 +195,19 @@ def _tile_order(shape: tuple[int, int]) -> Indices:
     return order
 
 
-def _packed(points: NDArray[np.float64], order: Indices, frame: NDArray[np.float64]) -> Any:
+def _packed(points: Floats, order: Indices, frame: Floats) -> Any:
     table = _aligned(len(order) // LANES, points.shape[1] + 2, LANES)
     kernels.pack(points, order, frame, table)
     return table
 
 
-def _by_precision(chunk: Chunk) -> tuple[NDArray[Any], NDArray[Any]]:
-    values = chunk.values.numpy()
+def _by_precision(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     return (values, _NO_DOUBLES) if values.dtype == np.float32 else (_NO_SINGLES, values)
 
 
 def _aligned(*shape: int) -> NDArray[np.float32]:
     """Return empty memory that starts on a cache line, which NumPy does not promise."""
-    return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
+    return torch.empty(shape, dtype=torch.float32, device=CPU).numpy()
 
 
 def _round_up(count: int, multiple: int) -> int:

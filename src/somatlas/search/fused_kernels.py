@@ -4,8 +4,8 @@ A group of rows is scored in float32 against tiles of neurons. Every neuron whos
 rounding bound cannot rule out is a candidate, and the candidates' float64 costs decide.
 
 Rows arrive as two arrays, `single` (float32) and `double` (float64), one of them empty, so that
-one compilation serves both. `frame` holds a row each of `GAIN`, `WEIGHT`, `CENTRE` and `SHRINK`:
-the screen sees ``(x - centre) * shrink``, which float32 holds well whatever the data's units.
+one compilation serves both. The loops avoid branches that depend on the data: on narrow data a
+few mispredictions would cost more than a row's whole arithmetic.
 """
 
 from __future__ import annotations
@@ -13,35 +13,44 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from numba import float32, float64, int64, types
+from numba import float32, float64, int64, types, uint64
 from numpy.typing import NDArray
 
 from somatlas import metrics
 from somatlas.jit import REORDER, array, compiled, keep_compact
 from somatlas.metrics import PARALLEL
-from somatlas.search import contract, simd
+from somatlas.search import contract, emitter, simd
 from somatlas.search.contract import TIE
+from somatlas.search.emitter import LANES
 from somatlas.search.simd import (
-    ABSOLUTE,
     ANGLE,
-    LANES,
-    LARGEST,
+    CENTRE,
+    GAIN,
+    INTEGER,
+    INTEGER_LENGTH,
     PRODUCT,
     ROWS,
+    SHRINK,
     SQUARE,
+    WEIGHT,
     WORD,
+    count_bits,
+    exact_cost,
+    load_row,
     lowest_bit,
     lowest_lane,
     not_above,
+    round_row,
+    round_tile,
     score_tiles,
+    within_reach,
 )
 
 Array = NDArray[Any]
 
-GAIN, WEIGHT, CENTRE, SHRINK = range(4)
-SIZE, ERROR, SHIFT = range(3)  # the rows of `notes`
+SIZE, ERROR, SHIFT, REACH = range(4)  # the rows of `notes`
 _UNIT = 2.0**-24  # float32's rounding error
-_SOURCES = (simd, contract, metrics)
+_SOURCES = (emitter, simd, contract, metrics)
 
 
 class Tiling(NamedTuple):
@@ -50,7 +59,9 @@ class Tiling(NamedTuple):
     table: Array
     order: Array  # the neuron in each lane of each tile
     centres: Array  # a table of the tiles' centres
-    radii: Array  # how far each tile's neurons lie from its centre
+    radii: Array  # how far each tile's neurons lie from its centre, in whole words
+    integers: Array  # the table for INTEGER, if that way is to be tried
+    rounding: float  # the longest rounding of a prototype in it, in units
 
 
 class Scratch(NamedTuple):
@@ -60,11 +71,30 @@ class Scratch(NamedTuple):
     group: Array
     notes: Array
     scores: Array
-    coarse: Array  # scores of the centres, and a last row for `_select_tiles`
+    coarse: Array  # scores of the centres
     every: Array  # 0, 1, 2, ...
     tiles: Array
+    words: Array  # two rows: bits, and the place that each word starts at
     candidates: Array
     costs: Array
+
+
+@compiled(*_SOURCES, entry=True)
+def fit_frame(prototypes: Array, angular: bool, frame: Array) -> None:
+    """Centre the screen on a few of the prototypes, and shrink their spread to 1."""
+    keep_compact()
+    n_neurons, n_features = prototypes.shape
+    stride = 1 + n_neurons // 16
+    count, spread = (n_neurons - 1) // stride + 1, 0.0
+    for probe in range(0 if angular else count):  # directions are unit vectors already
+        for j in range(n_features):
+            frame[CENTRE, j] += prototypes[probe * stride, j] / count
+    for probe in range(0 if angular else count):
+        for j in range(n_features):
+            size = abs((prototypes[probe * stride, j] - frame[CENTRE, j]) * frame[GAIN, j])
+            spread = size if size > spread else spread
+    for j in range(n_features):
+        frame[SHRINK, j] = frame[GAIN, j] / (spread if spread > 1e-150 else 1.0)
 
 
 @compiled(*_SOURCES, entry=True, fastmath=REORDER)
@@ -84,7 +114,17 @@ def pack(points: Array, order: Array, frame: Array, table: Array) -> None:
         table[tile, n_features + 1, lane] = 0.0 if point >= 0 else math.inf
 
 
-@compiled(fastmath=REORDER)
+@compiled(*_SOURCES, entry=True)
+def round_table(table: Array, integers: Array) -> float:
+    """Fill the table for INTEGER, and return the longest rounding of a prototype, in units."""
+    longest = 0.0
+    for tile in range(len(table)):
+        squares = round_tile(table, tile, integers)
+        longest = squares if squares > longest else longest
+    return math.sqrt(longest)
+
+
+@compiled()
 def _load_group(
     single: Array,
     double: Array,
@@ -97,54 +137,71 @@ def _load_group(
 ) -> bool:
     """Copy the rows ``index[first:]`` as they are and for the screen; say if any has a gap."""
     keep_compact()
-    missing = 0
+    gaps = False
     for r in range(ROWS):
         i = index[first + r if first + r < len(index) else first]
         if len(single):
-            for j in range(rows.shape[1]):
-                rows[r, j] = single[i, j]
+            notes[SIZE, r], gap = load_row(single, i, frame, rows, group, r)
         else:
-            for j in range(rows.shape[1]):
-                rows[r, j] = double[i, j]
-        size = 0.0
-        for j in range(rows.shape[1]):
-            value = (rows[r, j] - frame[CENTRE, j]) * frame[SHRINK, j]
-            absent = value != value
-            value = 0.0 if absent else value
-            group[0, r, j] = value
-            group[1, r, j] = 0.0 if absent else -1.0
-            size += value * value
-            missing += absent
-        notes[SIZE, r] = size
-    return missing > 0
+            notes[SIZE, r], gap = load_row(double, i, frame, rows, group, r)
+        gaps |= gap
+    return gaps
 
 
 @compiled(fastmath=REORDER)
-def _cost(way: int, rows: Array, r: int, prototypes: Array, k: int, frame: Array) -> float:
-    """Return `Metric.cost` of one row and one prototype."""
+def _coverage(rows: Array, r: int, frame: Array) -> float:
+    """Return `Metric.coverage` of one row."""
+    keep_compact()
+    present = total = 0.0
+    for j in range(rows.shape[1]):
+        present += frame[WEIGHT, j] * (rows[r, j] == rows[r, j])
+        total += frame[WEIGHT, j]
+    return present / total
+
+
+@compiled(fastmath=REORDER)
+def _stretch(rows: Array, r: int, prototypes: Array, k: int, frame: Array) -> float:
+    """Return what brings a prototype to unit length over a row's features, or 0 if nothing can."""
     keep_compact()
     total = 0.0
-    stretch = 1.0
-    if way == ANGLE:
-        for j in range(rows.shape[1]):
-            term = prototypes[k, j] * frame[GAIN, j]
-            total += term * term if rows[r, j] == rows[r, j] else 0.0
-        if total == 0:
-            return 2.0
-        total, stretch = 0.0, 1 / math.sqrt(total)
-    if way == ABSOLUTE:
-        for j in range(rows.shape[1]):
-            term = abs((rows[r, j] - prototypes[k, j]) * frame[GAIN, j])
-            total += term if term == term else 0.0
-    elif way == LARGEST:
-        for j in range(rows.shape[1]):
-            term = abs((rows[r, j] - prototypes[k, j]) * frame[GAIN, j])
-            total = term if term > total else total
-    else:
-        for j in range(rows.shape[1]):
-            term = (rows[r, j] - prototypes[k, j] * stretch) * frame[GAIN, j]
-            total += term * term if term == term else 0.0
-    return total
+    for j in range(prototypes.shape[1]):
+        term = prototypes[k, j] * frame[GAIN, j]
+        total += term * term * (rows[r, j] == rows[r, j])
+    return 1 / math.sqrt(total) if total else 0.0
+
+
+@compiled()
+def _shortlist(
+    scores: Array,
+    r: int,
+    limit: float,
+    tiles: Array,
+    count: int,
+    order: Array,
+    words: Array,
+    candidates: Array,
+) -> int:
+    """List the neurons of the `count` scored tiles that are not above `limit`; return how many."""
+    keep_compact()
+    last = (count * LANES - 1) // WORD
+    filled = total = 0
+    for word in range(last + 1):
+        bits = not_above(scores, r, word, limit)
+        if word == last:
+            bits &= ~(-2 << ((count * LANES - 1) % WORD))
+        words[0, filled], words[1, filled] = bits, word * WORD
+        filled += bits != 0
+        total += count_bits(bits)
+    found = word = 0
+    for _ in range(total):
+        bits = words[0, uint64(word)]
+        place = words[1, uint64(word)] + lowest_bit(bits)
+        words[0, uint64(word)] = bits = bits & (bits - 1)
+        word += bits == 0
+        neuron = order[uint64(tiles[uint64(place // LANES)] * LANES + place % LANES)]
+        candidates[uint64(found)] = neuron
+        found += neuron >= 0
+    return found
 
 
 @compiled()
@@ -156,8 +213,9 @@ def _take_lowest(candidates: Array, costs: Array, count: int) -> tuple[int, floa
         least = costs[c] if costs[c] < least else least
     place, neuron = 0, 2**62
     for c in range(count):
-        if costs[c] <= least * TIE and candidates[c] < neuron:
-            place, neuron = c, candidates[c]
+        wins = (costs[c] <= least * TIE) & (candidates[c] < neuron)
+        place += wins * (c - place)
+        neuron += wins * (candidates[c] - neuron)
     candidates[place], costs[place] = candidates[count - 1], costs[count - 1]
     return neuron, least
 
@@ -187,93 +245,66 @@ def _note_errors(way: int, n_features: int, notes: Array) -> tuple[float, float]
         elif way == ANGLE:
             slope, error, shift = 2.0, 8 * rounding, 2.0
         elif way == SQUARE:
-            error, shift = 2e-10 * size, 0.0
+            error, shift = 8 * _UNIT**2 / rounding * size, 0.0
         else:
             error, shift = 4 * _UNIT * math.sqrt(n_features * size), 0.0
         notes[ERROR, r] = error + 1e-26 if size < 1e30 else math.inf
         notes[SHIFT, r] = shift
-    return slope, 5 * rounding + 1e-4
+    return slope, (5 if way == PRODUCT else 2) * rounding
 
 
 @compiled()
-def _reach(scores: Array, r: int, rank: int, notes: Array, slope: float, relative: float) -> float:
-    """Return a cost that the row's best `rank` neurons cannot exceed."""
+def _round_group(rounding: float, group: Array, notes: Array) -> float:
+    """Round the rows for INTEGER; widen PRODUCT's `error`, and return what to add to `relative`.
+
+    Rounding moves x and w, and so their distance D, by at most ``share * (|x| + D)``. That
+    changes the cost by about ``2 share (|x| D + D^2) <= share (0.2 |x|^2 + 7 cost)``.
+    """
     keep_compact()
-    lowest: float = slope * lowest_lane(scores, r, rank) + notes[SHIFT, r] + notes[ERROR, r]
-    return lowest * (1 + 2 * relative)
+    widest = 0.0
+    for r in range(ROWS):
+        notes[SHIFT, r], lost = round_row(group, r, notes[SIZE, r])
+        share = 1.02 * (math.sqrt(lost) + rounding + 0.1) / INTEGER_LENGTH
+        notes[ERROR, r] += share * (0.2 + 2 * share) * notes[SIZE, r]
+        widest = share if share > widest else widest
+    return 7 * widest
 
 
-@compiled(*_SOURCES, entry=True)
-def sort_by_tile(
-    single: Array,
-    double: Array,
-    way: int,
-    frame: Array,
-    tiling: Tiling,
-    scratch: Scratch,
-    index: Array,
-    homes: Array,
-) -> None:
-    """Find each row's home, the tile of the nearest centre, and list the rows home by home."""
+@compiled()
+def _note_reach(scores: Array, rank: int, notes: Array, slope: float, relative: float) -> None:
+    """Note for each row a cost that its best `rank` neurons cannot exceed."""
     keep_compact()
-    _, _, centres, radii = tiling
-    rows, group, notes, _, coarse, every, tiles, _, _ = scratch
-    for tile in range(len(radii)):
-        tiles[tile] = 0
-    for first in range(0, len(index), ROWS):
-        gaps = _load_group(single, double, index, first, frame, rows, group, notes)
-        quick = int64(PRODUCT if way == SQUARE and not gaps else way)
-        _score(quick, group, centres, every, int64(0), len(centres), coarse)
-        for r in range(ROWS if first + ROWS < len(index) else len(index) - first):
-            lowest, home = lowest_lane(coarse, r, 1), 0
-            for word in range((len(radii) + WORD - 1) // WORD):
-                bits = not_above(coarse, r, word, lowest)
-                found = word * WORD + lowest_bit(bits)
-                home = found if (bits != 0) & (found < len(radii)) else home
-            homes[first + r] = home
-            tiles[home] += 1
-    start = 0
-    for tile in range(len(radii)):
-        start, tiles[tile] = start + tiles[tile], start
-    for i in range(len(index)):
-        index[tiles[homes[i]]] = i
-        tiles[homes[i]] += 1
+    for r in range(ROWS):
+        lowest = slope * lowest_lane(scores, r, rank) + notes[SHIFT, r] + notes[ERROR, r]
+        notes[REACH, r] = lowest * (1 + 2 * relative)
 
 
 @compiled()
 def _select_tiles(
-    squared: bool,
-    rank: int,
-    slope: float,
-    relative: float,
-    radii: Array,
-    scratch: Scratch,
-    count: int,
+    squared: bool, slope: float, relative: float, tiling: Tiling, scratch: Scratch, count: int
 ) -> int:
     """List, after the `count` tiles scored so far, those that could hold a better neuron.
 
     By the triangle inequality, such a tile's centre is within the row's reach plus its radius.
     """
     keep_compact()
-    _, _, notes, scores, coarse, _, tiles, _, _ = scratch
-    for tile in range(len(radii)):
-        coarse[ROWS, LANES + tile] = 1
-    stretch = float32((1 + 2 * relative) / slope)
+    _, _, notes, _, coarse, _, tiles, words, _, _ = scratch
+    radii = tiling.radii
+    for word in range(len(radii) // WORD):
+        words[0, word] = 0
+    stretch = (1 + 2 * relative) / slope
     for r in range(ROWS):
-        cost = _reach(scores, r, rank, notes, slope, relative)
-        reach = float32(math.sqrt(cost) if squared else cost)
-        offset = float32((notes[ERROR, r] - notes[SHIFT, r]) / slope)
-        for tile in range(len(radii)):
-            span = reach + radii[tile]
-            beyond = coarse[r, LANES + tile] > (span * span if squared else span) * stretch + offset
-            coarse[ROWS, LANES + tile] *= float32(beyond)
+        reach = math.sqrt(notes[REACH, r]) if squared else notes[REACH, r]
+        offset = (notes[ERROR, r] - notes[SHIFT, r]) / slope
+        for word in range(len(radii) // WORD):
+            words[0, word] |= within_reach(coarse, r, word, radii, squared, reach, stretch, offset)
     for slot in range(count):
-        coarse[ROWS, LANES + tiles[slot]] = 1
-    for word in range((len(radii) + WORD - 1) // WORD):
-        bits = not_above(coarse, ROWS, word, 0.0)
+        words[0, tiles[slot] // WORD] &= ~(1 << (tiles[slot] % WORD))
+    for word in range(len(radii) // WORD):
+        bits = words[0, word]
         while bits:
             tiles[count] = word * WORD + lowest_bit(bits)
-            count += tiles[count] < len(radii)
+            count += tiles[count] < len(tiling.table) - 1
             bits &= bits - 1
     return count
 
@@ -296,82 +327,95 @@ def match(
 ) -> int:
     """Write each row's best `rank` neurons, and its cost and coverage; return the tiles scored.
 
-    With `homes`, tiles are pruned, which works best when `index` keeps like rows together.
+    Rank 0 writes just one neuron that is about the best. With `homes`, a good tile for each row,
+    the tiles are pruned, which works best when `index` keeps like rows together.
     """
     keep_compact()
-    table, order, centres, radii = tiling
-    rows, group, notes, scores, coarse, every, tiles, candidates, costs = scratch
+    table, order, centres, _, integers, rounding = tiling
+    rows, group, notes, scores, coarse, every, tiles, words, candidates, costs = scratch
     n_features, blank = prototypes.shape[1], len(table) - 1
     floor = PARALLEL if angular else 0.0
-    scored = crowding = zero = int64(0)  # a literal 0 would compile each helper twice
+    scored = rest_integer = rest_product = zero = int64(
+        0
+    )  # a literal 0 would compile each helper twice
     for first in range(0, len(index), ROWS):
         gaps = _load_group(single, double, index, first, frame, rows, group, notes)
         members = ROWS if first + ROWS < len(index) else len(index) - first
-        exact = quick = int64(ANGLE if angular and gaps else way)
-        # PRODUCT is too coarse for fine detail far from the centre: candidates crowd in.
-        if exact == SQUARE and not gaps and crowding <= 0:
+        quick = int64(ANGLE if angular and gaps else way)
+        if quick == SQUARE and not gaps and rest_product <= 0:
             quick = int64(PRODUCT)
         slope, relative = _note_errors(quick, n_features, notes)
-        listed, count = every, blank
+        fine, screen = quick, table
+        if quick == PRODUCT and len(integers) and rest_integer <= 0:
+            fine, screen = int64(INTEGER), integers
+            relative += _round_group(rounding, group, notes)
+        listed, done, count = every, zero, blank
         if len(homes) and quick != ANGLE:
-            listed, count = tiles, zero
+            listed, tiles[0] = tiles, homes[first]
             for r in range(members):
-                home = homes[index[first + r]]
-                if count == 0 or home != tiles[count - 1]:
-                    tiles[count] = home
-                    count += 1
+                tiles[done + 1] = homes[first + r]
+                done += tiles[done + 1] != tiles[done]
+            done += 1
+            tiles[done] = blank
+            _score(fine, group, screen, tiles, zero, done, scores)
+            _score(quick, group, centres, every, zero, len(centres) - 1, coarse)
+            _note_reach(scores, rank, notes, slope, relative)
+            count = _select_tiles(way == SQUARE, slope, relative, tiling, scratch, done)
             tiles[count] = blank
-            _score(quick, group, table, tiles, zero, count, scores)
-            _score(quick, group, centres, every, zero, len(centres), coarse)
-            done = count
-            count = _select_tiles(exact == SQUARE, rank, slope, relative, radii, scratch, done)
-            tiles[count] = blank
-            _score(quick, group, table, tiles, done, count, scores)
-        elif len(table):
-            _score(quick, group, table, every, zero, count, scores)
+        if len(table):
+            _score(fine, group, screen, listed, done, count, scores)
+            _note_reach(scores, rank, notes, slope, relative)
         scored += count * members
         surplus = 0
         for r in range(members):
             i = index[first + r]
-            present = total = 1.0
-            if gaps:
-                present = total = 0.0
-                for j in range(n_features):
-                    present += frame[WEIGHT, j] * (rows[r, j] == rows[r, j])
-                    total += frame[WEIGHT, j]
+            coverage = _coverage(rows, r, frame) if gaps else 1.0
             neurons[0, i] = neurons[1, i] = -1
-            results[1, i] = present / total
-            if present == 0:
+            results[1, i] = coverage
+            if coverage == 0:
                 continue
-            found = zero
             if len(table):
-                reach = _reach(scores, r, rank, notes, slope, relative)
-                limit = (reach * (1 + relative) + notes[ERROR, r] - notes[SHIFT, r]) / slope
-                for word in range((count * LANES + WORD - 1) // WORD):
-                    bits = not_above(scores, r, word, limit)
-                    while bits:
-                        place = word * WORD + lowest_bit(bits)
-                        bits &= bits - 1
-                        if place < count * LANES:
-                            tile = listed[place // LANES]
-                            candidates[found] = order[tile * LANES + place % LANES]
-                            found += candidates[found] >= 0
+                limit = notes[REACH, r] * (1 + relative) + notes[ERROR, r] - notes[SHIFT, r]
+                found = _shortlist(
+                    scores, r, limit / slope, listed, count, order, words, candidates
+                )
             else:
                 found = len(prototypes)
                 for c in range(found):
                     candidates[c] = c
+            if rank == 0:
+                neurons[0, i] = candidates[0]
+                continue
             for c in range(found):
-                cost = _cost(exact, rows, r, prototypes, candidates[c], frame)
-                costs[c] = 0.0 if cost < floor else cost
+                stretch = (
+                    _stretch(rows, r, prototypes, candidates[c], frame) if quick == ANGLE else 1.0
+                )
+                cost = exact_cost(
+                    SQUARE if angular else way, rows, r, prototypes, candidates[c], stretch, frame
+                )
+                costs[c] = 2.0 if stretch == 0 else 0.0 if cost < floor else cost
             neurons[0, i], results[0, i] = _take_lowest(candidates, costs, found)
             if rank == 2:
                 neurons[1, i], _ = _take_lowest(candidates, costs, found - 1)
             surplus += found - rank
-        if quick == PRODUCT and surplus > ROWS * (4 + count):
-            crowding = 16  # groups to score by SQUARE before trying again
-        else:
-            crowding -= 1
+        # A cheap way is too coarse for fine detail far from the centre, and candidates crowd in.
+        # It then rests, for longer the more it wasted, and the next more accurate one takes over.
+        crowding = surplus // (ROWS * (2 + count // 3))
+        rest_integer = 16 * crowding if crowding and fine <= PRODUCT else rest_integer - 1
+        rest_product = 16 * crowding if crowding and fine == PRODUCT else rest_product - 1
     return int(scored)
+
+
+@compiled()
+def _add_row(source: Array, i: int, weight: float, table: Array, k: int) -> None:
+    keep_compact()
+    n_features = source.shape[1]
+    for j in range(n_features):
+        value = source[i, j]
+        table[k, j] += (value if value == value else 0.0) * weight
+    if table.shape[1] > n_features + 3:
+        for j in range(n_features):
+            table[k, uint64(n_features + j)] += (source[i, j] == source[i, j]) * weight
 
 
 @compiled(*_SOURCES, entry=True)
@@ -387,20 +431,16 @@ def tally(
 ) -> None:
     """Add rows to a `Tally` table, in their order and with the roundings of `Search.tally`."""
     keep_compact()
-    n_features = single.shape[1] if len(single) else double.shape[1]
     last = table.shape[1] - 1
     for i in range(len(best)):
         k = best[i]
         if k < 0:
             continue
         weight = weights[i] if len(weights) else 1.0
-        for j in range(n_features):
-            value = float64(single[i, j]) if len(single) else double[i, j]
-            table[k, j] += value * weight if value == value else 0.0
-        if last > n_features + 2:
-            for j in range(n_features):
-                value = float64(single[i, j]) if len(single) else double[i, j]
-                table[k, n_features + j] += weight if value == value else 0.0
+        if len(single):
+            _add_row(single, i, weight, table, k)
+        else:
+            _add_row(double, i, weight, table, k)
         torn = second[i] >= 0
         for j in range(adjacent.shape[1]):
             torn &= adjacent[k, j] != second[i]
@@ -413,14 +453,28 @@ _ROWS = (array(float32, 2), array(float64, 2))
 _F32 = [array(float32, ndim, writable=True) for ndim in range(4)]
 _F64 = [array(float64, ndim, writable=True) for ndim in range(4)]
 _I64 = [array(int64, ndim, writable=True) for ndim in range(4)]
-_TILING = types.NamedTuple([_F32[3], _I64[1], _F32[3], _F32[1]], Tiling)
+_TILING = types.NamedTuple([_F32[3], _I64[1], _F32[3], _F32[1], _F32[3], float64], Tiling)
 _SCRATCH = types.NamedTuple(
-    [_F64[2], _F32[3], _F64[2], _F32[2], _F32[2], _I64[1], _I64[1], _I64[1], _F64[1]], Scratch
+    [_F64[2], _F32[3], _F64[2], _F32[2], _F32[2], _I64[1], _I64[1], _I64[2], _I64[1], _F64[1]],
+    Scratch,
 )
-_SHARED = (*_ROWS, int64, _F64[2], _TILING, _SCRATCH, _I64[1], _I64[1])
 SIGNATURES = {
+    fit_frame: (array(float64, 2), types.boolean, _F64[2]),
     pack: (array(float64, 2), _I64[1], _F64[2], _F32[3]),
-    sort_by_tile: _SHARED,
-    match: (*_SHARED, array(float64, 2), types.boolean, int64, _I64[2], _F64[2]),
+    round_table: (_F32[3], _F32[3]),
+    match: (
+        *_ROWS,
+        int64,
+        _F64[2],
+        _TILING,
+        _SCRATCH,
+        _I64[1],
+        _I64[1],
+        array(float64, 2),
+        types.boolean,
+        int64,
+        _I64[2],
+        _F64[2],
+    ),
     tally: (*_ROWS, array(float64, 1), _I64[1], _I64[1], _F64[1], array(int64, 2), _F64[2]),
 }

@@ -1,121 +1,181 @@
-"""Vector operations for the compiled search, which Numba does not find by itself.
+"""The vector operations of the compiled search, which Numba does not find by itself.
 
-They are written in LLVM's portable vector types, so they compile for any CPU. A *tile* is the
-prototypes of `LANES` neurons, laid out so that one feature of all of them fills a vector.
+A *tile* is the prototypes of `LANES` neurons, laid out so that one feature of all of them fills a
+vector. A row of `scores` begins with a vector that keeps the lowest score seen in each lane; a
+vector for each scored tile follows. Rows of `frame`, `rows` and `group` fill whole vectors.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import types
+from llvmlite import ir
+from numba import boolean, config, float32, float64, int64, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-LANES = 16
-WORD = 64  # scores compared in one `not_above`
+from somatlas.search.emitter import DOUBLE, INDEX, LANES, SINGLE, Emitter, emitted
+
+WORD = 64  # scores compared at once
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # A block of ROWS x TILES sums must fit in the registers.
-ROWS, TILES = (8, 2) if binding.get_host_cpu_features().get("avx512f") else (4, 1)
+ROWS, TILES = (8, 2) if "+avx512f" in _FEATURES else (4, 1)
+HAS_INTEGER_PRODUCT = "+avx512vnni" in _FEATURES
 
 # Ways to score. PRODUCT is |w|^2 / 2 - x.w, half the work of SQUARE but less accurate and without
-# gaps. ANGLE is -x.w / |w|, with |w| taken over the features that the row has.
-PRODUCT, SQUARE, ABSOLUTE, LARGEST, ANGLE = range(5)
+# gaps. INTEGER halves it again, with x and w rounded to pairs of 16-bit integers. ANGLE is
+# -x.w / |w|, with |w| taken over the features that the row has.
+INTEGER, PRODUCT, SQUARE, ABSOLUTE, LARGEST, ANGLE = range(6)
+INTEGER_LENGTH = 32_000.0  # vectors of this length fit 16 bits, and their products 32
+# The rows of `frame`. The screen sees ``(x - centre) * shrink``, which suits float32 in any units.
+GAIN, WEIGHT, CENTRE, SHRINK = range(4)
 
-_FLOAT = ir.FloatType()
-_VECTOR = ir.VectorType(_FLOAT, LANES)
-_INDEX = ir.IntType(64)
-
-
-@cache
-def _blank_vectors(lanes: int) -> tuple[Any, Any]:
-    return ir.VectorType(_FLOAT, lanes)(ir.Undefined), ir.VectorType(ir.IntType(32), lanes)(None)
+_SINGLES, _DOUBLES = ir.VectorType(SINGLE, LANES), ir.VectorType(DOUBLE, LANES)
+_INTEGERS, _PAIRS = ir.VectorType(ir.IntType(32), LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
-class _Emitter:
-    """Shorthand for the few instructions that the intrinsics need."""
+@intrinsic
+def load_row(_: Any, source: Any, i: Any, frame: Any, rows: Any, group: Any, r: Any) -> Any:
+    """Copy ``source[i]`` to ``rows[r]``, and as the screen sees it to ``group[0, r]``.
 
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.builder = builder
-        self.arguments = [
-            context.make_array(kind)(context, builder, value)
-            if isinstance(kind, types.Array)
-            else context.cast(builder, value, kind, types.int64)
-            if isinstance(kind, types.Integer)
-            else context.cast(builder, value, kind, types.float32)
-            for kind, value in zip(signature.args, arguments, strict=True)
-        ]
+    ``group[1, r]`` is -1 for a feature that is present, and 0 for a gap. Returns the row's
+    squared length on the screen, and whether it has a gap.
+    """
 
-    def address(self, array: Any, *index: Any) -> Any:
-        """Return the address of ``array[index]``, for a C-contiguous array."""
-        offset = index[0] if not isinstance(index[0], int) else _INDEX(index[0])
-        for axis, step in enumerate(index[1:], 1):
-            offset = self.builder.mul(offset, self.builder.extract_value(array.shape, axis))
-            if not isinstance(step, int) or step:
-                offset = self.builder.add(offset, _INDEX(step) if isinstance(step, int) else step)
-        return self.builder.gep(array.data, [offset])
+    def body(emit: Emitter, source: Any, i: Any, frame: Any, rows: Any, group: Any, r: Any) -> Any:
+        size, gaps = emit.variable(_SINGLES(None)), emit.variable(ir.IntType(LANES)(0))
+        with emit.vectors(emit.extract_value(source.shape, 1)) as (j, live):
+            x = emit.read(emit.address(source, i, j), mask=live)
+            x = emit.fpext(x, _DOUBLES) if x.type == _SINGLES else x
+            emit.write(x, emit.address(rows, r, j))
+            centre, shrink = (emit.read(emit.address(frame, part, j)) for part in (CENTRE, SHRINK))
+            value = emit.fptrunc(emit.fmul(emit.fsub(x, centre), shrink), _SINGLES)
+            absent = emit.fcmp_unordered("uno", value, value)
+            value = emit.select(absent, _SINGLES(None), value)
+            emit.write(value, emit.address(group, 0, r, j))
+            emit.write(
+                emit.select(absent, _SINGLES(None), emit.splat(-1.0)), emit.address(group, 1, r, j)
+            )
+            emit.store(emit.math("fmuladd", value, value, emit.load(size)), size)
+            emit.store(emit.or_(emit.load(gaps), emit.bitcast(absent, ir.IntType(LANES))), gaps)
+        results = ir.LiteralStructType([SINGLE, ir.IntType(1)])(ir.Undefined)
+        results = emit.insert_value(results, emit.total(emit.fadd, emit.load(size)), 0)
+        return emit.insert_value(
+            results, emit.icmp_unsigned("!=", emit.load(gaps), ir.IntType(LANES)(0)), 1
+        )
 
-    def slot(self, scores: Any, row: Any, slot: Any) -> Any:
-        """Return the address of one vector of a row's scores; slot -1 holds their minima."""
-        slot = _INDEX(slot) if isinstance(slot, int) else slot
-        lane = self.builder.mul(self.builder.add(slot, _INDEX(1)), _INDEX(LANES))
-        return self.address(scores, row, lane)
+    return types.Tuple([float32, boolean])(source, int64, frame, rows, group, int64), emitted(body)
 
-    def load(self, address: Any, kind: Any = _VECTOR) -> Any:
-        return self.builder.load(self.builder.bitcast(address, kind.as_pointer()), align=4)
 
-    def store(self, value: Any, address: Any) -> None:
-        self.builder.store(value, self.builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+class _Rounding:
+    """Emits the rounding of vectors to a `unit`, and keeps the squared lengths that result."""
 
-    def splat(self, value: Any, lanes: int = LANES) -> Any:
-        empty, zeros = _blank_vectors(lanes)
-        value = _FLOAT(value) if isinstance(value, float) else value
-        first = self.builder.insert_element(empty, value, _INDEX(0))
-        return self.builder.shuffle_vector(first, empty, zeros)
+    def __init__(self, emit: Emitter, squared_length: Any) -> None:
+        self.emit = emit
+        length = emit.math("sqrt", emit.pick(">", squared_length, emit.splat(1e-30)))
+        self.unit = emit.fdiv(emit.pick("<", length, emit.splat(1e30)), emit.splat(INTEGER_LENGTH))
+        self.kept, self.lost = emit.variable(_SINGLES(None)), emit.variable(_SINGLES(None))
+        self._scale = emit.fdiv(emit.splat(1.0), self.unit)
 
-    def call(self, name: str, *vectors: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(vectors))
-        name = f"llvm.{name}.v{LANES}f32"
-        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return self.builder.call(function, vectors)
+    def __call__(self, vector: Any) -> tuple[Any, Any]:
+        """Return `vector` in whole units, and the values that those stand for."""
+        emit = self.emit
+        units = emit.fmul(vector, self._scale)
+        whole = emit.math("rint", units)
+        value = emit.fmul(whole, self.unit)
+        for term, total in ((value, self.kept), (emit.fsub(units, whole), self.lost)):
+            emit.store(emit.math("fmuladd", term, term, emit.load(total)), total)
+        return emit.fptosi(whole, ir.VectorType(_PAIRS.element, LANES)), value
 
-    def pick(self, comparison: str, first: Any, second: Any) -> Any:
-        """Return `first` where it compares so to `second`; where it is NaN, `second`."""
-        wins = self.builder.fcmp_ordered(comparison, first, second)
-        return self.builder.select(wins, first, second)
 
-    def least(self, vector: Any) -> Any:
-        """Return the lowest lane in every lane."""
-        for bit in range(LANES.bit_length() - 1):
-            order = ir.VectorType(ir.IntType(32), LANES)([i ^ (1 << bit) for i in range(LANES)])
-            vector = self.pick("<", self.builder.shuffle_vector(vector, vector, order), vector)
-        return vector
+@intrinsic
+def round_row(_: Any, group: Any, r: Any, size: Any) -> Any:
+    """Round ``group[0, r]``, of squared length `size`, and write its integers to ``group[2, r]``.
 
-    def accumulate(self, way: int, sums: Sequence[Any], x: Any, keep: Any, w: Any) -> list[Any]:
-        """Add one feature's term; `keep` is -1 where the row has the feature, else 0."""
-        if way == PRODUCT:
-            return [self.call("fmuladd", self.builder.fneg(x), w, sums[0])]
-        if way == ANGLE:
-            squares = self.call("fmuladd", keep, self.builder.fmul(w, w), sums[1])
-            return [self.call("fmuladd", self.builder.fneg(x), w, sums[0]), squares]
-        difference = self.call("fmuladd", keep, w, x)
-        if way == SQUARE:
-            return [self.call("fmuladd", difference, difference, sums[0])]
-        size = self.call("fabs", difference)
-        if way == ABSOLUTE:
-            return [self.builder.fadd(size, sums[0])]
-        return [self.pick(">", sums[0], size)]
+    ``group[3, r]`` gets the unit. Returns the new size, and the squared rounding in units.
+    """
 
-    def conclude(self, way: int, sums: Sequence[Any]) -> Any:
-        if way != ANGLE:
-            return sums[0]
-        squares = self.builder.fneg(sums[1])
-        score = self.builder.fdiv(sums[0], self.call("sqrt", squares))
-        # Lost to underflow: NaN keeps the neuron a candidate without lowering the threshold.
-        sound = self.builder.fcmp_ordered(">", squares, self.splat(1e-30))
-        return self.builder.select(sound, score, self.splat(float("nan")))
+    def body(emit: Emitter, group: Any, r: Any, size: Any) -> Any:
+        rounding = _Rounding(emit, emit.splat(size))
+        emit.write(rounding.unit, emit.address(group, 3, r, 0))
+        target = emit.bitcast(emit.address(group, 2, r, 0), _PAIRS.element.as_pointer())
+        with emit.loop(INDEX(0), emit.extract_value(group.shape, 2), LANES) as j:
+            whole, value = rounding(emit.read(emit.address(group, 0, r, j)))
+            emit.write(whole, emit.gep(target, [j]))
+            emit.write(value, emit.address(group, 0, r, j))
+        sums = [emit.total(emit.fadd, emit.load(s)) for s in (rounding.kept, rounding.lost)]
+        return cgutils.pack_array(emit.builder, sums)
+
+    return types.UniTuple(float32, 2)(group, int64, float32), emitted(body)
+
+
+@intrinsic
+def round_tile(_: Any, table: Any, tile: Any, integers: Any) -> Any:
+    """Round one tile of a table for INTEGER; return its largest squared rounding, in units."""
+
+    def body(emit: Emitter, table: Any, tile: Any, integers: Any) -> Any:
+        n_features, n_pairs = (
+            emit.sub(emit.extract_value(array.shape, 1), INDEX(2)) for array in (table, integers)
+        )
+        start = emit.read(emit.address(table, tile, n_features, 0))
+        rounding = _Rounding(emit, emit.fadd(start, start))
+        order = [lane + half * LANES for lane in range(LANES) for half in range(2)]
+        with emit.loop(INDEX(0), n_pairs) as pair:
+            halves = []
+            for j in (emit.add(emit.add(pair, pair), INDEX(i)) for i in range(2)):
+                inside, value = (
+                    emit.icmp_signed("<", j, n_features),
+                    emit.read(emit.address(table, tile, j, 0)),
+                )
+                halves.append(rounding(emit.select(inside, value, _SINGLES(None)))[0])
+            both = emit.shuffle_vector(*halves, ir.VectorType(ir.IntType(32), 2 * LANES)(order))
+            emit.write(both, emit.address(integers, tile, pair, 0))
+        finite = emit.fcmp_ordered("<", start, emit.splat(math.inf))  # padding stays infinite
+        start = emit.select(finite, emit.fmul(emit.load(rounding.kept), emit.splat(0.5)), start)
+        for i, vector in enumerate((start, rounding.unit)):
+            emit.write(vector, emit.address(integers, tile, emit.add(n_pairs, INDEX(i)), 0))
+        return emit.total(partial(emit.pick, ">"), emit.load(rounding.lost))
+
+    return float32(table, int64, integers), emitted(body)
+
+
+@intrinsic
+def exact_cost(
+    _: Any, way: Any, rows: Any, r: Any, prototypes: Any, k: Any, stretch: Any, frame: Any
+) -> Any:
+    """Return the float64 cost between ``rows[r]`` and ``stretch * prototypes[k]``, gaps aside."""
+
+    def body(
+        emit: Emitter,
+        way: Any,
+        rows: Any,
+        r: Any,
+        prototypes: Any,
+        k: Any,
+        stretch: Any,
+        frame: Any,
+    ) -> Any:
+        result = emit.variable(DOUBLE(0))
+        for case in (SQUARE, ABSOLUTE, LARGEST):
+            with emit.case(way, case):
+                combine = partial(emit.pick, ">") if case == LARGEST else emit.fadd
+                sums = emit.variable(_DOUBLES(None))
+                with emit.vectors(emit.extract_value(prototypes.shape, 1)) as (j, live):
+                    w = emit.read(emit.address(prototypes, k, j), mask=live)
+                    term = emit.fsub(
+                        emit.read(emit.address(rows, r, j)), emit.fmul(w, emit.splat(stretch))
+                    )
+                    term = emit.fmul(term, emit.read(emit.address(frame, GAIN, j)))
+                    term = emit.fmul(term, term) if case == SQUARE else emit.math("fabs", term)
+                    emit.store(combine(emit.pick(">", term, _DOUBLES(None)), emit.load(sums)), sums)
+                emit.store(emit.total(combine, emit.load(sums)), result)
+        return emit.load(result)
+
+    return float64(int64, rows, int64, prototypes, int64, float64, frame), emitted(body)
 
 
 @intrinsic
@@ -124,100 +184,168 @@ def score_tiles(
 ) -> Any:
     """Score ``tiles[start:stop]`` against a group of rows, `TILES` of them at a time.
 
-    ``group[0, row]`` holds a row's features and ``group[1, row]`` its `keep` flags.
     ``table[tile]`` holds a vector for each feature, then the start values for PRODUCT and for
-    the other ways. ``scores[row]`` begins with a vector that keeps the lowest score in each
-    lane, started afresh when `start` is 0. A vector for each slot of `tiles` follows.
+    the other ways. For INTEGER it holds one for each pair of features, then the start values and
+    the values of one unit. The lowest scores start afresh when `start` is 0.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        emit = _Emitter(context, builder, signature, arguments)
-        builder.function.attributes.add("noinline")
-        way, _, _, _, start, stop, scores = emit.arguments
-        with builder.if_then(builder.icmp_signed("==", start, _INDEX(0))):
+    def body(
+        emit: Emitter,
+        way: Any,
+        group: Any,
+        table: Any,
+        tiles: Any,
+        start: Any,
+        stop: Any,
+        scores: Any,
+    ) -> None:
+        emit.function.attributes.add("noinline")
+        with emit.case(start, 0):
             for row in range(ROWS):
-                emit.store(emit.splat(float("inf")), emit.slot(scores, row, -1))
-        for case in (PRODUCT, SQUARE, ABSOLUTE, LARGEST, ANGLE):
-            with (
-                builder.if_then(builder.icmp_signed("==", way, _INDEX(case))),
-                cgutils.for_range_slice(builder, start, stop, _INDEX(TILES)) as (slot, _),
-            ):
-                _score_block(emit, case, slot)
+                emit.write(emit.splat(math.inf), emit.address(scores, row, 0))
+        for case in range(INTEGER if HAS_INTEGER_PRODUCT else PRODUCT, ANGLE + 1):
+            with emit.case(way, case), emit.loop(start, stop, TILES) as slot:
+                _score_block(emit, case, group, table, tiles, slot, scores)
 
-    return types.void(way, group, table, tiles, start, stop, scores), generate
+    return types.void(int64, group, table, tiles, int64, int64, scores), emitted(body)
 
 
-def _score_block(emit: _Emitter, way: int, first_slot: Any) -> None:
+def _score_block(
+    emit: Emitter, way: int, group: Any, table: Any, tiles: Any, slot: Any, scores: Any
+) -> None:
     """Emit the loop over features for ROWS x TILES sums that stay in registers."""
-    builder = emit.builder
-    _, group, table, tiles, _, _, scores = emit.arguments
-    n_features = builder.extract_value(group.shape, 2)
-    slots = [builder.add(first_slot, _INDEX(i)) for i in range(TILES)]
-    chosen = [builder.load(emit.address(tiles, slot)) for slot in slots]
-    start_row = builder.add(n_features, _INDEX(int(way != PRODUCT)))
-    starts = [emit.load(emit.address(table, tile, start_row, 0)) for tile in chosen]
-    extra = [emit.splat(0.0)] if way == ANGLE else []
-    cells = [
-        [[cgutils.alloca_once_value(builder, v) for v in (start, *extra)] for start in starts]
-        for _ in range(ROWS)
+    n_features = emit.sub(emit.extract_value(table.shape, 1), INDEX(2))
+    slots = [emit.add(slot, INDEX(i)) for i in range(TILES)]
+    chosen = [emit.load(emit.address(tiles, slot)) for slot in slots]
+    tails = [
+        [emit.read(emit.address(table, tile, emit.add(n_features, INDEX(i)), 0)) for i in range(2)]
+        for tile in chosen
     ]
-    with cgutils.for_range(builder, n_features) as loop:
-        features = [emit.load(emit.address(table, tile, loop.index, 0)) for tile in chosen]
+    cells = [[list(map(emit.variable, _begin(way, tail))) for tail in tails] for _ in range(ROWS)]
+    parts = {INTEGER: [2], PRODUCT: [0]}.get(way, [0, 1])
+    with emit.loop(INDEX(0), n_features) as j:
+        features = [emit.read(emit.address(table, tile, j, 0)) for tile in chosen]
         for row in range(ROWS):
-            x, keep = (
-                emit.splat(builder.load(emit.address(group, part, row, loop.index)))
-                for part in range(2)
-            )
+            values = [emit.splat(emit.load(emit.address(group, part, row, j))) for part in parts]
             for cell, w in zip(cells[row], features, strict=True):
-                sums = emit.accumulate(way, [builder.load(c) for c in cell], x, keep, w)
+                sums = _accumulate(emit, way, [emit.load(place) for place in cell], w, *values)
                 for value, place in zip(sums, cell, strict=True):
-                    builder.store(value, place)
+                    emit.store(value, place)
     for row in range(ROWS):
-        lowest = emit.load(emit.slot(scores, row, -1))
-        for cell, slot in zip(cells[row], slots, strict=True):
-            score = emit.conclude(way, [builder.load(c) for c in cell])
-            emit.store(score, emit.slot(scores, row, slot))
+        lowest = emit.read(emit.address(scores, row, 0))
+        for cell, slot, (start, unit) in zip(cells[row], slots, tails, strict=True):
+            score, *rest = (emit.load(place) for place in cell)
+            if way == INTEGER:
+                unit = emit.fmul(unit, emit.splat(emit.load(emit.address(group, 3, row, 0))))
+                score = emit.math("fmuladd", emit.fneg(unit), emit.sitofp(score, _SINGLES), start)
+            elif way == ANGLE:
+                score = _divide_by_length(emit, score, *rest)
+            emit.write(score, _after_lowest(emit, scores, row, slot, LANES))
             lowest = emit.pick("<", score, lowest)
-        emit.store(lowest, emit.slot(scores, row, -1))
+        emit.write(lowest, emit.address(scores, row, 0))
+
+
+def _begin(way: int, tail: Sequence[Any]) -> list[Any]:
+    """Return the first values of a cell's sums."""
+    if way == INTEGER:
+        return [_INTEGERS(None)]
+    return [tail[way != PRODUCT], *([_SINGLES(None)] if way == ANGLE else [])]
+
+
+def _accumulate(
+    emit: Emitter, way: int, sums: Sequence[Any], w: Any, x: Any, keep: Any = None
+) -> list[Any]:
+    """Add one feature's term; `keep` is -1 where the row has the feature, else 0."""
+    if way == INTEGER:
+        pairs = [emit.bitcast(vector, _PAIRS) for vector in (x, w)]
+        return [emit.add(emit.builtin("x86.avx512.pmaddw.d.512", _INTEGERS, pairs), sums[0])]
+    if way in (PRODUCT, ANGLE):
+        product = emit.math("fmuladd", emit.fneg(x), w, sums[0])
+        if way == PRODUCT:
+            return [product]
+        return [product, emit.math("fmuladd", keep, emit.fmul(w, w), sums[1])]
+    difference = emit.math("fmuladd", keep, w, x)
+    if way == SQUARE:
+        return [emit.math("fmuladd", difference, difference, sums[0])]
+    size = emit.math("fabs", difference)
+    return [emit.fadd(size, sums[0]) if way == ABSOLUTE else emit.pick(">", sums[0], size)]
+
+
+def _divide_by_length(emit: Emitter, total: Any, minus_squares: Any) -> Any:
+    squares = emit.fneg(minus_squares)
+    score = emit.fdiv(total, emit.math("sqrt", squares))
+    # Lost to underflow: NaN keeps the neuron a candidate without lowering the threshold.
+    sound = emit.fcmp_ordered(">", squares, emit.splat(1e-30))
+    return emit.select(sound, score, emit.splat(math.nan))
+
+
+def _after_lowest(emit: Emitter, scores: Any, row: Any, index: Any, width: int) -> Any:
+    return emit.address(scores, row, emit.add(emit.mul(index, INDEX(width)), INDEX(LANES)))
 
 
 @intrinsic
 def lowest_lane(_: Any, scores: Any, row: Any, rank: Any) -> Any:
     """Return a score that at least `rank` (1 or 2) of a row's scored neurons do not exceed."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emit = _Emitter(context, builder, signature, arguments)
-        scores, row, rank = emit.arguments
-        lanes = emit.load(emit.slot(scores, row, -1))
-        first = emit.least(lanes)
-        is_first = builder.fcmp_ordered("==", lanes, first)
-        second = emit.least(builder.select(is_first, emit.splat(float("inf")), lanes))
-        chosen = builder.select(builder.icmp_signed("==", rank, _INDEX(1)), first, second)
-        return builder.extract_element(chosen, ir.IntType(32)(0))
+    def body(emit: Emitter, scores: Any, row: Any, rank: Any) -> Any:
+        lower = partial(emit.pick, "<")
+        lanes = emit.read(emit.address(scores, row, 0))
+        result = emit.variable(first := emit.spread(lower, lanes))
+        with emit.case(rank, 2):
+            others = emit.select(emit.fcmp_ordered("==", lanes, first), emit.splat(math.inf), lanes)
+            emit.store(emit.spread(lower, others), result)
+        return emit.extract_element(emit.load(result), INDEX(0))
 
-    return types.float32(scores, row, rank), generate
+    return float32(scores, int64, int64), emitted(body)
 
 
 @intrinsic
 def not_above(_: Any, scores: Any, row: Any, word: Any, limit: Any) -> Any:
     """Return a bit for each score in one `word` of a row that is NaN or at most `limit`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emit = _Emitter(context, builder, signature, arguments)
-        scores, row, word, limit = emit.arguments
-        slot = builder.mul(word, _INDEX(WORD // LANES))
-        values = emit.load(emit.slot(scores, row, slot), ir.VectorType(_FLOAT, WORD))
-        passes = builder.fcmp_unordered("<=", values, emit.splat(limit, WORD))
-        return builder.bitcast(passes, _INDEX)
+    def body(emit: Emitter, scores: Any, row: Any, word: Any, limit: Any) -> Any:
+        return _not_above(emit, scores, row, word, emit.splat(limit, WORD))
 
-    return types.int64(scores, row, word, limit), generate
+    return int64(scores, int64, int64, float32), emitted(body)
+
+
+@intrinsic
+def within_reach(
+    _: Any,
+    scores: Any,
+    row: Any,
+    word: Any,
+    radii: Any,
+    squared: Any,
+    reach: Any,
+    slope: Any,
+    offset: Any,
+) -> Any:
+    """Like `not_above`, for the limits ``slope * (reach + radius) + offset``, or its square."""
+
+    def body(
+        emit: Emitter, scores: Any, row: Any, word: Any, radii: Any, squared: Any, *terms: Any
+    ) -> Any:
+        reach, slope, offset = (emit.splat(term, WORD) for term in terms)
+        span = emit.fadd(reach, emit.read(emit.address(radii, emit.mul(word, INDEX(WORD))), WORD))
+        span = emit.select(squared, emit.fmul(span, span), span)
+        return _not_above(emit, scores, row, word, emit.math("fmuladd", span, slope, offset))
+
+    return int64(scores, int64, int64, radii, boolean, float32, float32, float32), emitted(body)
+
+
+def _not_above(emit: Emitter, scores: Any, row: Any, word: Any, limits: Any) -> Any:
+    values = emit.read(_after_lowest(emit, scores, row, word, WORD), WORD)
+    return emit.bitcast(emit.fcmp_unordered("<=", values, limits), INDEX)
 
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """Return the place of the lowest bit that is set."""
+    return int64(int64), emitted(lambda emit, bits: emit.cttz(bits, ir.IntType(1)(0)))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(0))
 
-    return types.int64(types.int64), generate
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    """Return the number of bits that are set."""
+    return int64(int64), emitted(lambda emit, bits: emit.ctpop(bits))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -16,11 +17,12 @@ def chunk_size(search: Search, rows: Rows) -> int:
     n_neurons, n_features = search.prototypes.shape
     if rows.device.type != "cpu":
         return max(2**26 // n_features, 1)
-    least = max(2**24 // (n_neurons * (n_features + 16) + 2000), 64)
+    work = len(rows) * (n_neurons * (n_features + 6) + 5000)  # about 10**8 a millisecond
+    count = 1 if work < 3e7 else min(math.ceil(work / 6e8) * 2, 16)
     most = max(min(max(2**14, 4 * n_neurons), 2**22 // n_features), 1)
-    size = min(max(len(rows) // 8 + 1, least), most)
-    count = -(-len(rows) // size)
-    return -(-len(rows) // (count + count % 2 if count > 1 else 1))
+    if len(rows) > count * most:
+        count = math.ceil(len(rows) / most / 2) * 2
+    return math.ceil(len(rows) / count)
 
 
 def tally_rows(

@@ -13,7 +13,9 @@ KernelFunction = Callable[[Tensor, Tensor], Tensor]
 
 def gaussian(rho: Tensor, sigma: Tensor | float) -> Tensor:
     """``exp(-rho^2 / 2 sigma^2)``."""
-    return (rho.square() / (-2 * sigma**2)).exp_()
+    # Underflow is slow, in exp and in whatever follows, so the last of the tail is cut to 0.
+    bell = (rho.square() / (-2 * sigma**2)).clamp_(min=-700).exp_()
+    return torch.threshold_(bell, 1e-300, 0.0)
 
 
 def mexican_hat(rho: Tensor, sigma: Tensor | float) -> Tensor:

@@ -17,7 +17,8 @@ from somatlas.search.chooser import choose_search
 from somatlas.search.contract import Search, Tally
 from somatlas.search.sweep import tally_rows
 from somatlas.training.initialization import auto_shape
-from somatlas.training.principal import Principal, principal_components
+from somatlas.training.plan import SAMPLE_FROM_ROWS
+from somatlas.training.principal import EXACT_FEATURES, Principal, principal_components
 from somatlas.training.progress import Progress
 from somatlas.training.rules import blend_update
 from somatlas.training.settings import Settings
@@ -25,7 +26,7 @@ from somatlas.training.smoothing import smooth
 from somatlas.training.trained import Memory, Record, Trained, make_history, make_record
 from somatlas.training.trainers import BatchTrainer, StepTrainer
 
-_OVERVIEW_ROWS = 2048  # enough to place a start that the first epoch smooths over anyway
+_OVERVIEW_ROWS = 512, 2048  # enough to place a start that the first epoch smooths over anyway
 _LONGEST_HISTORY = 10_000  # a stream may call partial_fit without end
 _DOMINANT_SPREAD = 20
 
@@ -36,7 +37,8 @@ class ScaleWarning(UserWarning):
 
 def train(settings: Settings, rows: Rows) -> Trained:
     """Fit a map to `rows`."""
-    with closing(Progress(settings.verbose)) as progress:
+    # Inference mode spares the many small operations their autograd bookkeeping.
+    with closing(Progress(settings.verbose)) as progress, torch.inference_mode():
         if settings.grid is not None:
             _require_room(settings.grid, rows)
         rng = settings.generator()
@@ -48,15 +50,15 @@ def train(settings: Settings, rows: Rows) -> Trained:
         records: list[Record] = []
         stopped = False
         for record in trainer.epochs(principal):
-            if stopped := settings.callback is not None and bool(settings.callback(dict(record))):
+            if stopped := _report(settings, record):
                 break  # the final map's own record takes this one's place
             records.append(record)
         search = trainer.search(grid, len(rows))
         tally, labels = _label(search, data.rows, progress)
     count = data.rows.n_active
     records.append(make_record(grid, tally.errors(), count, trainer.sigma, trainer.rate))
-    if settings.callback is not None and not stopped:
-        settings.callback(dict(records[-1]))
+    if not stopped:
+        _report(settings, records[-1])
     memory = Memory.of(tally, data.bounds)
     return Trained(grid, data.metric, search.prototypes, memory, labels, make_history(records))
 
@@ -82,13 +84,20 @@ def blend(settings: Settings, old: Trained, rows: Rows, forgetting: float) -> Tr
         prototypes = metric.normalize(moved)
         tally, labels = _label(search_class(grid, metric, prototypes, len(rows)), rows, progress)
     record = make_record(grid, tally.errors(), rows.n_active, sigma)
-    if settings.callback is not None:
-        settings.callback(dict(record))
+    _report(settings, record)
     history = {
         key: np.concatenate([past, [record.get(key, np.nan)]])[-max(len(past), _LONGEST_HISTORY) :]
         for key, past in old.history.items()
     }
     return Trained(grid, metric, prototypes, memory + Memory.of(tally, bounds), labels, history)
+
+
+def _report(settings: Settings, record: Record) -> bool:
+    """Give the callback a record, and return whether it asks to stop."""
+    if settings.callback is None:
+        return False
+    with torch.inference_mode(False):
+        return bool(settings.callback(dict(record)))
 
 
 def _label(search: Search, rows: Rows, progress: Progress) -> tuple[Tally, Indices]:
@@ -99,8 +108,11 @@ def _label(search: Search, rows: Rows, progress: Progress) -> tuple[Tally, Indic
 def _overview(settings: Settings, data: TrainingData) -> Principal:
     """Summarise the data, and warn if one column drowns the others."""
     rows = data.rows
-    if settings.n_epochs is None or not (isinstance(settings.init, str) and settings.init == "pca"):
-        rows = rows.sample(_OVERVIEW_ROWS, np.random.default_rng(0))
+    starts_by_pca = isinstance(settings.init, str) and settings.init == "pca"
+    exact = settings.n_epochs is not None and starts_by_pca and rows.n_features <= EXACT_FEATURES
+    if not exact and rows.n_counted > SAMPLE_FROM_ROWS:
+        count = min(max(rows.n_counted // 8, _OVERVIEW_ROWS[0]), _OVERVIEW_ROWS[1])
+        rows = rows.sample(count, np.random.default_rng(0))
     principal = principal_components(data, rows)
     spreads = (principal.spread * data.metric.gain).cpu().numpy()
     varied = np.sort(spreads[spreads > 0])

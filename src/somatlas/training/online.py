@@ -31,7 +31,7 @@ class OnlineRule:
         self._rho, self._codes, self._keys = (
             torch.from_numpy(table).to(device) for table in (distinct, codes, keys)
         )
-        self.chunk_size = max(2**17 // grid.n_neurons, 16)
+        self.chunk_size = max(2**19 // grid.n_neurons, 16)
         seconds = n_steps * (5e-5 + 2e-9 * grid.n_neurons * data.rows.n_features)
         compiled = device.type == "cpu" and compilation.ONLINE.use_for(seconds)
         self._take_steps = self._compiled_steps if compiled else self._plain_steps
@@ -75,24 +75,28 @@ class OnlineRule:
     def _compiled_steps(
         self, prototypes: Tensor, chunk: Chunk, strengths: Tensor, repels: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
+        from somatlas.search.emitter import LANES
         from somatlas.training.online_kernel import take_steps
 
-        count = len(chunk.values)
-        columns = prototypes.T.clone(memory_format=torch.contiguous_format)
+        count, (n_neurons, n_features) = len(chunk.values), prototypes.shape
+        padded = torch.nn.functional.pad(prototypes, (0, 0, 0, -n_neurons % LANES))
+        tiles = padded.view(-1, LANES, n_features).mT.clone(memory_format=torch.contiguous_format)
         neurons, least = np.empty((2, count), np.int64), np.empty(count)
+        unbounded = np.outer([-np.inf, np.inf], np.ones(n_features))
         take_steps(
             chunk.values.double().numpy(),
-            columns.numpy(),
+            tiles.numpy(),
             METRICS.index(self._metric.name),
             self._metric.gain.numpy(),
             strengths.numpy(),
             self._codes.numpy(),
             self._keys.numpy(),
             self._centre,
-            repels,
-            torch.stack(self._bounds).numpy(),
-            np.empty((3, len(prototypes))),
+            torch.stack(self._bounds).numpy() if repels else unbounded,
+            np.zeros((6, n_features)),
+            np.zeros((3, len(padded))),
             neurons,
             least,
         )
-        return columns.T, torch.from_numpy(neurons), torch.from_numpy(least)
+        moved = tiles.mT.reshape(-1, n_features)[:n_neurons]
+        return moved, torch.from_numpy(neurons), torch.from_numpy(least)

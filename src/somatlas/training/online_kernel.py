@@ -5,76 +5,100 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numba import boolean, float64, int64, uint64
+from llvmlite import ir
+from numba import float64, int64, types, uint64
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from somatlas import metrics
 from somatlas.jit import array, compiled, keep_compact
 from somatlas.metrics import METRICS
-from somatlas.search import contract
+from somatlas.search import contract, emitter
 from somatlas.search.contract import TIE
+from somatlas.search.emitter import DOUBLE, INDEX, LANES, Emitter, emitted
 
 Array = NDArray[Any]
 
-_MANHATTAN, _COSINE, _CHEBYSHEV = map(METRICS.index, ("manhattan", "cosine", "chebyshev"))
+_COSINE = METRICS.index("cosine")
 COST, NORM, PULL = range(3)  # the rows of `work`
+FOLLOWED, KEEP, MEASURED, GAIN, LOW, HIGH = range(6)  # the rows of `features`
 
 
-@compiled(metrics, contract, entry=True, fastmath={"contract"})
+@intrinsic
+def _move_and_measure(_: Any, metric: Any, tiles: Any, tile: Any, features: Any, work: Any) -> Any:
+    """Pull a tile of prototypes toward one row and measure it against the next, in one pass."""
+
+    def body(emit: Emitter, metric: Any, tiles: Any, tile: Any, features: Any, work: Any) -> None:
+        first, zero = emit.mul(tile, INDEX(LANES)), ir.VectorType(DOUBLE, LANES)(None)
+        pull = emit.read(emit.address(work, PULL, first))
+        cost, norm = emit.variable(zero), emit.variable(zero)
+        for case, name in enumerate(METRICS):
+            with (
+                emit.case(metric, case),
+                emit.loop(INDEX(0), emit.extract_value(tiles.shape, 1)) as j,
+            ):
+                followed, keep, x, gain, low, high = (
+                    emit.splat(emit.load(emit.address(features, row, j))) for row in range(6)
+                )
+                w = emit.read(emit.address(tiles, tile, j, 0))
+                w = emit.math("fmuladd", pull, emit.math("fmuladd", keep, w, followed), w)
+                w = emit.pick("<", emit.pick(">", w, low), high)
+                emit.write(w, emit.address(tiles, tile, j, 0))
+                term = emit.fmul(w if name == "cosine" else emit.fsub(x, w), gain)
+                total = emit.load(cost)
+                if name == "cosine":
+                    emit.store(emit.math("fmuladd", term, term, emit.load(norm)), norm)
+                    total = emit.math("fmuladd", term, emit.fmul(x, gain), total)
+                elif name == "euclidean":
+                    total = emit.math("fmuladd", term, term, total)
+                elif name == "manhattan":
+                    total = emit.fadd(emit.math("fabs", term), total)
+                else:
+                    total = emit.pick(">", emit.math("fabs", term), total)
+                emit.store(total, cost)
+        emit.write(emit.load(cost), emit.address(work, COST, first))
+        emit.write(emit.load(norm), emit.address(work, NORM, first))
+
+    return types.void(int64, tiles, int64, features, work), emitted(body)
+
+
+@compiled(metrics, contract, emitter, entry=True)
 def take_steps(
     rows: Array,
-    columns: Array,
+    tiles: Array,
     metric: int,
     gain: Array,
     strengths: Array,
     codes: Array,
     keys: Array,
     centre: int,
-    repels: bool,
     bounds: Array,
+    features: Array,
     work: Array,
     neurons: Array,
     least: Array,
 ) -> None:
     """Move the prototypes toward each row in turn, noting its two best neurons and its cost.
 
-    `columns` holds the prototypes transposed, so that the loops run along the neurons. Each
-    column takes the last row's update just before it is measured, while it is in the cache.
+    ``tiles[tile, feature]`` holds `LANES` neurons. Each update is clipped to `bounds`.
+    `features` and `work` are working memory that starts as zeros.
     """
     keep_compact()
-    n_features, n_neurons = columns.shape
+    n_features, n_neurons = rows.shape[1], len(keys)
     for step in range(len(rows) + 1):
-        for k in range(n_neurons):
-            work[COST, k] = work[NORM, k] = 0.0
         for j in range(n_features):
-            if step:
-                x = rows[step - 1, j]
-                if x == x:
-                    for k in range(n_neurons):
-                        columns[j, k] += work[PULL, k] * (x - columns[j, k])
-                if repels:
-                    for k in range(n_neurons):
-                        value = columns[j, k] if columns[j, k] > bounds[0, j] else bounds[0, j]
-                        columns[j, k] = value if value < bounds[1, j] else bounds[1, j]
-            x, g = rows[step, j] if step < len(rows) else math.nan, gain[j]
-            if x != x:
-                continue
-            if metric == _MANHATTAN:
-                for k in range(n_neurons):
-                    work[COST, k] += abs((x - columns[j, k]) * g)
-            elif metric == _CHEBYSHEV:
-                for k in range(n_neurons):
-                    term = abs((x - columns[j, k]) * g)
-                    work[COST, k] = term if term > work[COST, k] else work[COST, k]
-            elif metric == _COSINE:
-                for k in range(n_neurons):
-                    term = columns[j, k] * g
-                    work[COST, k] += term * (x * g)
-                    work[NORM, k] += term * term
-            else:
-                for k in range(n_neurons):
-                    term = (x - columns[j, k]) * g
-                    work[COST, k] += term * term
+            # A gap has x = 0, and 0 for `KEEP` (otherwise -1) and for `GAIN`.
+            last = rows[step - 1, j] if step else math.nan
+            x = rows[step, j] if step < len(rows) else math.nan
+            features[FOLLOWED, j], features[KEEP, j] = (last, -1.0) if last == last else (0.0, 0.0)
+            features[MEASURED, j], features[GAIN, j] = (x, gain[j]) if x == x else (0.0, 0.0)
+            features[LOW, j] = bounds[0, j] if step else -math.inf
+            features[HIGH, j] = bounds[1, j] if step else math.inf
+        for tile in range(len(tiles)):
+            # Back and forth, so that each pass starts with what the last left in the cache.
+            _move_and_measure(
+                metric, tiles, len(tiles) - 1 - tile if step % 2 else tile, features, work
+            )
         if step == len(rows):
             break
         slack = 0.0
@@ -100,15 +124,15 @@ def take_steps(
 SIGNATURES = {
     take_steps: (
         array(float64, 2),
-        array(float64, 2, writable=True),
+        array(float64, 3, writable=True),
         int64,
         array(float64, 1),
         array(float64, 2),
         array(int64, 1),
         array(int64, 1),
         int64,
-        boolean,
         array(float64, 2),
+        array(float64, 2, writable=True),
         array(float64, 2, writable=True),
         array(int64, 2, writable=True),
         array(float64, 1, writable=True),

@@ -11,10 +11,14 @@ import torch
 from torch import Tensor
 
 from somatlas.grid import Floats, Grid, Indices, shared_grid
-from somatlas.training.kernels import Kernel
+from somatlas.metrics import SQUARED
+from somatlas.training.heskes import HESKES_WIDTH
 from somatlas.training.schedules import Schedule
+from somatlas.training.settings import Settings
 
-P = dict(n=12, coarse=1.0, per=16, least=2000, tail=4, grow=2.0, hold=2)
+SAMPLE_FROM_ROWS = 2_500  # fewer are all used in every epoch
+_HESKES_FROM_ROWS = 20_000  # fewer seldom fold a map that is sized for them
+_FINE_EPOCHS = 3  # the last ones, which are always on the full grid
 
 
 class Epoch(NamedTuple):
@@ -22,34 +26,51 @@ class Epoch(NamedTuple):
 
     grid: Grid
     sigma: float  # in steps of the final grid
-    spacing: float  # this grid's step, in steps of the final grid
-    n_rows: int
+    spacing: float = 1.0  # this grid's step, in steps of the final grid
+    sample: int | None = None  # rows to draw, in place of all
+    heskes: bool = False  # whether Heskes's rule picks the winners
 
 
-def full_epochs(grid: Grid, sigma: Schedule, n_epochs: int, n_rows: int) -> list[Epoch]:
+def full_epochs(grid: Grid, sigma: Schedule, n_epochs: int) -> list[Epoch]:
     """Return exactly `n_epochs` passes over all rows on the full grid."""
-    return [Epoch(grid, width, 1.0, n_rows) for width in sigma.per_epoch(n_epochs).tolist()]
+    return [Epoch(grid, width) for width in sigma.per_epoch(n_epochs).tolist()]
 
 
-def auto_epochs(
-    grid: Grid, kernel: Kernel, sigma: Schedule, n_rows: int, coarsen: bool
-) -> list[Epoch]:
-    """Return the plan."""
-    widths = sigma.per_epoch(P["n"]).tolist()
-    widths += widths[-1:] * P["hold"]
+def auto_epochs(settings: Settings, grid: Grid, n_rows: int) -> list[Epoch]:
+    """Return a coarse-to-fine plan whose last update sees every row on the full grid.
+
+    While sigma is wide, the kernel blurs whatever a finer grid or more rows could add. So those
+    epochs run on a grid whose step is about sigma, over a sample of a few rows for each neuron.
+    """
+    kernel = settings.kernel
+    widths = _widths(settings.sigma_on(grid), n_rows, settings.starts_at_random)
+    # A given start is the user's map, and is not to be resampled.
+    stages = _stages(grid) if kernel.scalable and isinstance(settings.init, str) else [(grid, 1.0)]
+    heskes = kernel.scalable and settings.metric in SQUARED and n_rows >= _HESKES_FROM_ROWS
+    heskes &= not grid.pbc  # a torus has to fold over flat data, and would be pressed flat
     epochs = []
-    for i, width in enumerate(widths):
-        left = len(widths) - 1 - i
-        room = width / kernel.relative_width / P["coarse"]
-        stage, spacing = grid, 1.0
-        if coarsen and kernel.scalable and left >= P["tail"]:
-            stage, spacing = _coarser(grid, room)
-        count = max(
-            P["per"] * stage.n_neurons * max(P["grow"] ** (P["tail"] - 1 - left), 1), P["least"]
-        )
-        count = n_rows if not left or count > 0.7 * n_rows else int(count)
-        epochs.append(Epoch(stage, width, spacing, count))
+    for left, width in zip(reversed(range(len(widths))), widths, strict=True):
+        room = width / kernel.relative_width
+        usable = (stage for stage in stages if stage[1] <= room and left >= _FINE_EPOCHS)
+        stage, spacing = next(usable, stages[-1])
+        count = min(max(n_rows // 10, 2 * stage.n_neurons, 400), max(16 * stage.n_neurons, 2000))
+        count *= 2 if left == 1 else 1
+        whole = not left or n_rows <= SAMPLE_FROM_ROWS or count > 0.7 * n_rows
+        smooth_winners = heskes and left >= 2 and room >= HESKES_WIDTH
+        epochs.append(Epoch(stage, width, spacing, None if whole else count, smooth_winners))
     return epochs
+
+
+def _widths(sigma: Schedule, n_rows: int, unordered: bool) -> list[float]:
+    """Return sigma for each epoch. More rows afford more epochs, since samples cost them little."""
+    first, last = sigma(np.array([0.0, 1.0]), 1).tolist()
+    halvings = math.log2(first / max(last, 0.25)) if first > last else 0.0
+    count = round(min(max(10 + 3 * math.log2(n_rows / 4000), 3 * halvings, 10), 22))
+    count += 10 * unordered
+    # An ordered start needs few wide epochs, and convergence is slowest in the narrow ones.
+    times = np.linspace(0, 1, count) ** (1.0 if unordered else 0.65) * (count - 1)
+    widths: list[float] = sigma(times, count - 1).tolist()
+    return widths
 
 
 def auto_step_epochs(grid: Grid, n_rows: int, batch_size: int) -> int:
@@ -58,16 +79,18 @@ def auto_step_epochs(grid: Grid, n_rows: int, batch_size: int) -> int:
     return min(max(math.ceil(100 * grid.n_neurons / n_rows), math.ceil(300 / updates), 2), 200)
 
 
-def _coarser(grid: Grid, room: float) -> tuple[Grid, float]:
-    """Return a grid whose step is at most `room` steps of `grid`, and that step."""
+@lru_cache(maxsize=4)
+def _stages(grid: Grid) -> tuple[tuple[Grid, float], ...]:
+    """Return ever finer grids that end with `grid`, each with its step in steps of `grid`."""
     period = grid.period.tolist()
-    room = min(room, max(period) / 6)
-    if room < 1.4:
-        return grid, 1.0
-    spacing = 2 ** (math.floor(2 * math.log2(room)) / 2)
-    cols, rows = (max(round(side / spacing), 2) for side in period)
-    shape = min(rows, grid.shape[0]), min(cols, grid.shape[1])
-    return shared_grid(shape, "rectangular", grid.pbc), spacing
+    stages = [(grid, 1.0)]
+    spacing = math.sqrt(2)
+    while spacing <= max(period) / 6:
+        cols, rows = (max(round(side / spacing), 2) for side in period)
+        shape = min(rows, grid.shape[0]), min(cols, grid.shape[1])
+        stages.insert(0, (shared_grid(shape, "rectangular", grid.pbc), spacing))
+        spacing *= math.sqrt(2)
+    return tuple(stages)
 
 
 def regrid(prototypes: Tensor, source: Grid, target: Grid) -> Tensor:

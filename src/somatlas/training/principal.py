@@ -14,7 +14,7 @@ from somatlas.data.preparation import TrainingData
 from somatlas.data.rows import Chunk, Rows
 from somatlas.data.statistics import moments
 
-_EXACT_FEATURES = 128  # wider data is searched in a Krylov subspace, with no d x d matrix
+EXACT_FEATURES = 128  # wider data is searched in a Krylov subspace, with no d x d matrix
 _KRYLOV_WIDTH, _KRYLOV_DEPTH = 6, 4
 _KEPT_CELLS = 2**21
 
@@ -33,7 +33,7 @@ def principal_components(data: TrainingData, rows: Rows) -> Principal:
     mean, spread = moments(rows, data.bounds)
     gain = data.metric.gain
     covariance_times = _covariance_operator(rows, mean, gain)
-    if rows.n_features <= _EXACT_FEATURES:
+    if rows.n_features <= EXACT_FEATURES:
         basis, product = torch.diag(torch.ones_like(gain)), covariance_times(None)
     else:
         basis, product = _krylov_basis(covariance_times, gain)
@@ -68,19 +68,17 @@ def _covariance_operator(
             centred.nan_to_num_(0.0)
         return centred if chunk.weights is None else centred.mul_(chunk.weights.sqrt()[:, None])
 
-    wide = rows.n_features > _EXACT_FEATURES
-    kept = list(rows.map(centre)) if wide and len(rows) * rows.n_features <= _KEPT_CELLS else None
+    def part(centred: Tensor, vectors: Tensor | None) -> Tensor:
+        if vectors is None:
+            return (centred.T @ centred).mul_(gain)
+        return ((centred @ (vectors * gain[:, None])).T @ centred).T
 
-    def times(vectors: Tensor | None) -> Tensor:
-        def part(centred: Tensor) -> Tensor:
-            if vectors is None:
-                return (centred.T @ centred).mul_(gain)
-            return ((centred @ (vectors * gain[:, None])).T @ centred).T
-
-        parts = rows.map(lambda chunk: part(centre(chunk))) if kept is None else map(part, kept)
-        return reduce(Tensor.add_, parts) / total
-
-    return times
+    if rows.n_features > EXACT_FEATURES and len(rows) * rows.n_features <= _KEPT_CELLS:
+        kept = centre(rows.read(slice(0, len(rows))))  # the Krylov search returns to it
+        return lambda vectors: part(kept, vectors) / total
+    return lambda vectors: (
+        reduce(Tensor.add_, rows.map(lambda chunk: part(centre(chunk), vectors))) / total
+    )
 
 
 def _krylov_basis(

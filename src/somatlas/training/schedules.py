@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.grid import Floats, Grid
+from somatlas.grid import Floats
 
 DecayFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 _Formula = Callable[[float, float, Floats], Floats]
@@ -68,26 +68,20 @@ class Schedule:
 
 
 def sigma_schedule(
-    grid: Grid,
-    relative_width: float,
-    decay: str | DecayFunction,
-    start: float | None,
-    final: float | None,
+    decay: str | DecayFunction, start: float | None, final: float | None, wide: float, narrow: float
 ) -> Schedule:
-    """Return the schedule of sigma, choosing the widths that are None."""
+    """Return the schedule of sigma; a width that is None aims for `wide` or `narrow`."""
     if final is not None:
         _require_reachable(decay, start, final)
     else:
-        # On a tiny map every neuron is a cluster of its own, which neighbours must not blur.
-        final = relative_width * min(max((max(grid.shape) - 1) / 7, 0.25), 1.0)
-        final = final if start is None else min(final, start)
+        final = narrow if start is None else min(narrow, start)
     if start is None:
         if decay == "constant":
             start = final
         elif decay == "asymptotic":
             start = 3 * final
         else:
-            start = max(relative_width * max(grid.shape) / (6 if grid.pbc else 4), 2 * final)
+            start = max(wide, 2 * final)
     return Schedule("sigma", decay, start, final)
 
 

@@ -99,20 +99,30 @@ class Settings:
             else read.flag("verbose", '"auto", '),
         )
 
+    @property
+    def starts_at_random(self) -> bool:
+        """Whether the first prototypes are in no order."""
+        return isinstance(self.init, str) and self.init != "pca"
+
     def sigma_on(self, grid: Grid) -> Schedule:
         """Return the schedule of sigma for `grid`."""
+        # A random start has to be ordered across the whole map; a torus is half as far across.
+        span = max(grid.shape) * (0.5 if self.starts_at_random else 0.25) * (0.7 if grid.pbc else 1)
+        # On a tiny map every neuron is a cluster of its own, which neighbours must not blur.
+        narrow = min(max((max(grid.shape) - 1) / 7, 0.25), 1.0)
         width = self.kernel.relative_width
-        return sigma_schedule(grid, width, self.sigma_decay, self.sigma, self.sigma_final)
+        return sigma_schedule(
+            self.sigma_decay, self.sigma, self.sigma_final, width * span, width * narrow
+        )
 
     def generator(self) -> np.random.Generator:
         """Return a private generator. Unless chance was asked for, no seed is a fixed seed."""
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31 - 1)
-        random_start = isinstance(self.init, str) and self.init != "pca"
         random_order = self.algorithm != "batch" and self.shuffle
         return np.random.default_rng(
-            0 if seed is None and not (random_start or random_order) else seed
+            0 if seed is None and not (self.starts_at_random or random_order) else seed
         )
 
 

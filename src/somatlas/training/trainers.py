@@ -17,6 +17,7 @@ from somatlas.grid import Floats, Grid
 from somatlas.search.chooser import choose_search
 from somatlas.search.contract import Matches, Search, Tally, error_sums, mean_errors
 from somatlas.search.sweep import tally_rows
+from somatlas.training.heskes import HeskesSearch
 from somatlas.training.initialization import initial_prototypes
 from somatlas.training.online import OnlineRule
 from somatlas.training.plan import auto_epochs, auto_step_epochs, full_epochs, regrid
@@ -52,11 +53,13 @@ class Trainer(ABC):
     def epochs(self, principal: Principal) -> Iterator[Record]:
         """Train, yielding the record of every epoch but the last."""
 
-    def search(self, grid: Grid, n_rows: int) -> Search:
+    def search(self, grid: Grid, n_rows: int, heskes: bool = False) -> Search:
         """Move the prototypes to `grid`, and return a search of them for `n_rows`."""
         if grid != self.stage:
             moved = regrid(self.prototypes, self.stage, grid).clamp_(*self.data.bounds)
             self.prototypes, self.stage = self.data.metric.normalize(moved), grid
+        if heskes:
+            return HeskesSearch(self._search_class, grid, self.data.metric, self.prototypes, n_rows)
         return self._search_class(grid, self.data.metric, self.prototypes, n_rows)
 
     def _start(self, principal: Principal, pairs: int, searches: int) -> None:
@@ -81,20 +84,18 @@ class BatchTrainer(Trainer):
         """Train, yielding the record of every epoch but the last."""
         settings, (rows, metric, bounds) = self.settings, self.data
         if settings.n_epochs is None:
-            coarsen = isinstance(settings.init, str)
-            plan = auto_epochs(self.grid, settings.kernel, self.schedule, rows.n_active, coarsen)
+            plan = auto_epochs(settings, self.grid, rows.n_counted)
         else:
-            plan = full_epochs(self.grid, self.schedule, settings.n_epochs, rows.n_active)
+            plan = full_epochs(self.grid, self.schedule, settings.n_epochs)
         self.stage = plan[0].grid
-        counts = (len(rows) if e.n_rows == rows.n_active else e.n_rows for e in plan)
-        pairs = sum(count * e.grid.n_neurons for count, e in zip(counts, plan, strict=True))
+        pairs = sum((epoch.sample or len(rows)) * epoch.grid.n_neurons for epoch in plan)
         self._start(principal, pairs, len(plan))
         for number, epoch in enumerate(plan):
-            sample = rows.sample(epoch.n_rows, self.rng)
-            search = self.search(epoch.grid, len(sample))
+            sample = rows if epoch.sample is None else rows.sample(epoch.sample, self.rng)
+            search = self.search(epoch.grid, len(sample), epoch.heskes)
             tally = tally_rows(search, sample, advance=self.progress.advance)
             if number:
-                yield make_record(epoch.grid, tally.errors(), epoch.n_rows, self.sigma)
+                yield make_record(epoch.grid, tally.errors(), sample.n_active, self.sigma)
             self.sigma = epoch.sigma
             width = epoch.sigma / epoch.spacing
             pull = smooth(epoch.grid, settings.kernel, width, tally.totals, rows.n_features)
@@ -116,7 +117,8 @@ class StepTrainer(Trainer):
             principal, n_epochs * rows.n_active * self.grid.n_neurons, 0 if online else n_steps
         )
         rule = OnlineRule(self.grid, settings.kernel, self.data, n_steps) if online else None
-        size = rule.chunk_size if rule else batch * max(CHUNK_CELLS // rows.n_features // batch, 1)
+        size = batch * max(CHUNK_CELLS // rows.n_features // batch, 1)
+        size = min(size, rule.chunk_size) if rule else size
         for number in range(n_epochs):
             ordered = rows.active(self.rng if settings.shuffle else None)
             sums = self.prototypes.new_zeros(3)

@@ -1,0 +1,39 @@
+"""Run the benchmarks, and print their tables as Markdown."""
+
+import argparse
+from importlib.metadata import version
+
+import torch
+
+from benchmarks import footprint, quality, speed
+from somatlas import compile_kernels
+
+SECTIONS = {
+    section.__name__.removesuffix("_table"): section
+    for section in (
+        *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
+        *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
+        *(quality.quality_table, quality.figure),
+    )
+}
+PACKAGES = ("somatlas", "torch", "numba", "numpy", "fastersom", "torchsom", "minisom", "somoclu")
+
+listing = "\n".join(f"  {name:10} {section.__doc__}" for name, section in SECTIONS.items())
+parser = argparse.ArgumentParser(
+    "python -m benchmarks",
+    epilog=f"sections:\n{listing}",
+    formatter_class=argparse.RawTextHelpFormatter,
+)
+parser.add_argument("sections", nargs="*", help="default: all of them")
+parser.add_argument("--gas-turbine", metavar="CSV", help="UCI data set 551, in one file")
+options = parser.parse_args()
+if unknown := set(options.sections) - set(SECTIONS):
+    parser.error(f"no such section: {', '.join(unknown)}")
+
+print(
+    ", ".join(f"{name} {version(name)}" for name in PACKAGES),
+    f"on {torch.get_num_threads()} threads",
+)
+compile_kernels()
+for name in options.sections or SECTIONS:
+    SECTIONS[name](options)
