@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,8 +14,8 @@ KernelFunction = Callable[[Tensor, Tensor], Tensor]
 
 def gaussian(rho: Tensor, sigma: Tensor | float) -> Tensor:
     """``exp(-rho^2 / 2 sigma^2)``."""
-    # Underflow is slow, in exp and in whatever follows, so the last of the tail is cut to 0.
-    bell = (rho.square() / (-2 * sigma**2)).clamp_(min=-700).exp_()
+    # exp2 is several times faster than exp. Underflow is slow, so the last of the tail is cut to 0.
+    bell = (rho.square() * (-math.log2(math.e) / 2 / sigma**2)).clamp_(min=-1000).exp2_()
     return torch.threshold_(bell, 1e-300, 0.0)
 
 
