@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import torch
 
-from benchmarks import footprint, quality, speed
+from benchmarks import applications, footprint, quality, speed
 from somatlas import compile_kernels
 
 SECTIONS = {
@@ -14,6 +14,13 @@ SECTIONS = {
         *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
         *(quality.quality_table, quality.figure),
+        *(
+            applications.clusters,
+            applications.maps,
+            applications.sensor,
+            applications.faults,
+            applications.classify,
+        ),
     )
 }
 PACKAGES = ("somatlas", "torch", "numba", "numpy", "fastersom", "torchsom", "minisom", "somoclu")
@@ -26,6 +33,9 @@ parser = argparse.ArgumentParser(
 )
 parser.add_argument("sections", nargs="*", help="default: all of them")
 parser.add_argument("--gas-turbine", metavar="CSV", help="UCI data set 551, in one file")
+parser.add_argument(
+    "--tennessee-eastman", metavar="DIR", help="normal-train.csv, normal-test.csv, fault-N.csv"
+)
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")

@@ -9,6 +9,7 @@ from benchmarks.scorer import score
 from benchmarks.timing import heading, row
 
 WIDTHS = (0.3, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9, 1, 1.2, 1.4, 1.6, 1.8, 2, 2.2)
+WIDTHS += (2.6, 3, 3.5, 4)  # for large maps
 PEERS = (peers.torchsom, peers.minisom_batch, peers.somoclu, peers.fastersom)
 
 
@@ -75,7 +76,7 @@ def figure(_):
     cells = workloads.paper_cells()[6:]
     fig, axes = plt.subplots(1, len(cells), figsize=(11, 3.4), layout="constrained")
     for ax, work in zip(axes, cells, strict=True):
-        qe, te = np.array(list(map(frontier(work), WIDTHS[1:]))).T
+        qe, te = np.array(list(map(frontier(work), WIDTHS[1:-4]))).T
         ax.plot(qe, 100 * te, ".-", color="black", label="somatlas, sigma_final 0.4 to 2.2")
         for peer, marker in zip(PEERS, "s^Dv", strict=True):
             point = score(peers.remembered(peer, work), work.test)

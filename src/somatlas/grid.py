@@ -131,6 +131,13 @@ class Grid:
             dr, du = np.array([[0, 0, 1, -1, 1, 1, -1, -1], [1, -1, 0, 0, 1, -1, 1, -1]])
         return self._planar(dr, du), self._shifted(dr, du, None)
 
+    def unrolled(self, xy: Floats) -> Floats:
+        """Return positions as points for Euclidean methods: on a torus, each axis is a circle."""
+        if not self.pbc:
+            return xy
+        radii = self.period / (2 * np.pi)
+        return np.concatenate([radii * np.cos(xy / radii), radii * np.sin(xy / radii)], axis=-1)
+
     def nearest(self, xy: ArrayLike) -> Indices:
         """Return the neuron nearest to each planar position, or -1 for NaN."""
         points = np.asarray(xy, dtype=np.float64)

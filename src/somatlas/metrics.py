@@ -24,11 +24,14 @@ class Metric:
     weights: Tensor
     gain: Tensor
     origin: Tensor  # what scaling maps to zero; only directions depend on it
+    unit: Tensor
 
     @classmethod
     def build(cls, name: str, weights: Tensor, origin: Tensor, unit: Tensor) -> Metric:
         """Return the metric `name` on ``(x - origin) / unit``, with a weight for each term."""
-        return cls(name, weights, (weights.sqrt() if name in SQUARED else weights) / unit, origin)
+        return cls(
+            name, weights, (weights.sqrt() if name in SQUARED else weights) / unit, origin, unit
+        )
 
     @property
     def angular(self) -> bool:
@@ -44,7 +47,17 @@ class Metric:
         """Return the same metric for tensors on `device`."""
         if device == self.gain.device:
             return self
-        return Metric(self.name, *(t.to(device) for t in (self.weights, self.gain, self.origin)))
+        return Metric.build(
+            self.name, *(t.to(device) for t in (self.weights, self.origin, self.unit))
+        )
+
+    def named(self, name: str) -> Metric:
+        """Return another metric with the same scaling and weights."""
+        return Metric.build(name, self.weights, self.origin, self.unit)
+
+    def coordinates(self, rows: Tensor) -> Tensor:
+        """Return rows in the user's units as points that the plain metric measures alike."""
+        return (rows - self.origin).mul_(self.gain)
 
     def length(self, vectors: Tensor) -> Tensor:
         """Return the scaled, weighted Euclidean length over the features present."""

@@ -12,12 +12,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 import torch
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -57,12 +58,17 @@ def ordered_map(task: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     if threads == 1 or len(items) <= 1:
         yield from map(task, items)
         return
-    task = torch.inference_mode(torch.is_inference_mode_enabled())(task)  # a mode of each thread
+    inference = torch.is_inference_mode_enabled()  # a mode of each thread
+
+    def lent(item: T) -> R:
+        with torch.inference_mode(inference):
+            return task(item)
+
     pool = _pool(threads - 1, os.getpid())
     pending: deque[tuple[T, Future[R]]] = deque()
     try:
         for item in items:
-            pending.append((item, pool.submit(task, item)))
+            pending.append((item, pool.submit(lent, item)))
             if len(pending) > 2 * threads:
                 yield _next_result(task, pending)
         while pending:
@@ -106,3 +112,14 @@ def require_memory(n_bytes: int, what: str, remedy: str) -> None:
 
 class TooLargeError(MemoryError, ValueError):
     """The arguments ask for more memory than the machine has."""
+
+
+def single_threaded_libraries() -> AbstractContextManager[Any]:
+    """Keep scikit-learn's OpenMP loops on this thread: over neurons, more would only cost."""
+    limit: AbstractContextManager[Any] = _native_libraries().limit(limits=1, user_api="openmp")
+    return limit
+
+
+@cache
+def _native_libraries() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -6,12 +6,13 @@ from functools import reduce
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
+from somatlas.analysis.maps import adjacency
 from somatlas.data.rows import CHUNK_CELLS, Chunk, Rows, as_tensor
 from somatlas.grid import Floats, Indices
+from somatlas.metrics import Metric
 from somatlas.search.contract import Search, error_sums, mean_errors
 from somatlas.search.sweep import chunk_size
 
@@ -54,13 +55,12 @@ def kaski_lagus_error(search: Search, rows: Rows) -> float:
     )
 
 
-def neighbor_distances(search: Search, neighbors: Indices) -> Tensor:
+def neighbor_distances(metric: Metric, prototypes: Tensor, neighbors: Indices) -> Tensor:
     """Return the distance from each prototype to each of its `neighbors`, NaN for padding."""
-    prototypes = search.prototypes
     index = as_tensor(neighbors, prototypes.device)
     step = max(CHUNK_CELLS // (prototypes.shape[1] * max(index.shape[1], 1)), 1)
     parts = [
-        search.metric.distance(own[:, None], prototypes[others], gaps=False)
+        metric.distance(own[:, None], prototypes[others], gaps=False)
         for own, others in zip(prototypes.split(step), index.split(step), strict=True)
     ]
     return torch.cat(parts).masked_fill_(index < 0, torch.nan)
@@ -69,15 +69,14 @@ def neighbor_distances(search: Search, neighbors: Indices) -> Tensor:
 def path_lengths(search: Search, sources: Indices, targets: Indices) -> Floats:
     """Return the shortest paths between neurons, stepping between adjacent prototypes."""
     adjacent, n_neurons = search.grid.adjacent, search.grid.n_neurons
-    steps = neighbor_distances(search, adjacent).cpu().numpy()
+    steps = neighbor_distances(search.metric, search.prototypes, adjacent).cpu().numpy()
     lengths = np.full(len(sources), np.inf)
     if not search.metric.angular:  # by the triangle inequality, no detour beats a single step
         pair, side = np.nonzero(adjacent[sources] == targets[:, None])
         lengths[pair] = steps[sources[pair], side]
     if not np.isinf(lengths).any():
         return lengths
-    neuron, side = np.nonzero(adjacent >= 0)
-    graph = csr_array((steps[neuron, side], (neuron, adjacent[neuron, side])), (n_neurons,) * 2)
+    graph = adjacency(search.grid, steps)
     # Most paths are short, so look nearby first and widen the horizon for the rest.
     for horizon in (*(np.nanmedian(steps) * np.array([3, 10, 30])), np.inf):
         pending = np.flatnonzero(np.isinf(lengths))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -39,23 +37,26 @@ def all_distances(search: Search, rows: Rows) -> Tensor:
     return rows.gather(measure, (n_neurons,), size=max(CHUNK_CELLS // n_neurons, 1))
 
 
+def rebuild(search: Search, values: Tensor, best: Tensor) -> Tensor:
+    """Return the prototypes `best` in the user's units, as stand-ins for the rows `values`."""
+    metric, prototypes = search.metric, look_up(search.prototypes, best)
+    if metric.angular:  # a direction takes the row's length, over the features that it has
+        length = metric.length(prototypes * ~values.isnan())
+        prototypes *= metric.length(values - metric.origin) / length.where(length > 0, 1.0)
+    return metric.restore_codebook(prototypes)
+
+
 def reconstruct(search: Search, rows: Rows, gaps_only: bool) -> Tensor:
     """Return each row's prototype in the user's units, for all its features or its gaps."""
-    metric = search.metric
 
-    def rebuild(chunk: Chunk) -> Tensor:
+    def task(chunk: Chunk) -> Tensor:
         values = chunk.values
         if gaps_only and not chunk.gaps:
             return values.to(torch.float64, copy=True)
-        prototypes = look_up(search.prototypes, search.match(chunk.prepared(rows.prepare)).best)
-        if metric.angular:  # a direction takes the row's length, over the features that it has
-            length = metric.length(prototypes * ~values.isnan())
-            prototypes *= metric.length(values - metric.origin) / length.where(length > 0, 1.0)
-        prototypes = metric.restore_codebook(prototypes)
+        prototypes = rebuild(search, values, search.match(chunk.prepared(rows.prepare)).best)
         return torch.where(values.isnan(), prototypes, values) if gaps_only else prototypes
 
-    raw = replace(rows, prepare=None)
-    return raw.gather(rebuild, (rows.n_features,), size=chunk_size(search, rows))
+    return rows.raw().gather(task, (rows.n_features,), size=chunk_size(search, rows))
 
 
 def embed(search: Search, rows: Rows) -> Tensor:
@@ -76,7 +77,7 @@ def embed(search: Search, rows: Rows) -> Tensor:
         as_tensor(table, rows.device)
         for table in (normals, solvers, pattern, around, grid.positions)
     )
-    whole_spans = neighbor_distances(search, around)
+    whole_spans = neighbor_distances(metric, prototypes, around)
     power = 1 if metric.angular else 2  # the cosine distance is a square already
 
     def place(chunk: Chunk, matches: Matches) -> Tensor:

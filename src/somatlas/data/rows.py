@@ -134,6 +134,10 @@ class Rows:
             index = cumulative.searchsorted(marks * (cumulative[-1] / count), side="right")
         return self._select(np.minimum(index, len(self) - 1), None)
 
+    def raw(self) -> Rows:
+        """Return the rows as the user gave them, not prepared for the metric."""
+        return self if self.prepare is None else replace(self, prepare=None)
+
     def resident(self) -> Rows:
         """Convert the rows once, not on every pass, if they need that and the copy is small."""
         values, dtype = self.table.values, _working_dtype(self.table.values)

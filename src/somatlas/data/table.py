@@ -29,6 +29,12 @@ class Table:
         """Return how messages refer to a column."""
         return f"column {index if self.columns is None else repr(self.columns[index])}"
 
+    def select(self, index: slice | NDArray[np.int64]) -> Any:
+        """Return some of the rows, with their column names."""
+        if _is_frame(self.source, "pandas"):
+            return self.source.iloc[index]
+        return self.values[index] if self.columns is None else self.source[index]
+
     def result(self, values: Tensor) -> Any:
         """Return `values` as a tensor beside a tensor input, and otherwise as NumPy."""
         if not isinstance(self.source, Tensor):
@@ -53,7 +59,8 @@ class Table:
             return filled.to(self.source.device, self.source.dtype)
         result = self.like_source(filled)
         if self.columns is None:
-            return result.astype(self.values.dtype) if self.values.dtype.kind == "f" else result  # type: ignore[union-attr]
+            dtype = np.asarray(self.values).dtype
+            return result.astype(dtype) if dtype.kind == "f" else result
         whole = np.flatnonzero(~np.isnan(self.values).any(axis=0)).tolist()
         if _is_frame(self.source, "polars"):
             return result.with_columns(self.source.to_series(index) for index in whole)
@@ -62,28 +69,37 @@ class Table:
         return result
 
 
-def read_table(X: Any) -> Table:
-    """Check that `X` is a non-empty, dense table of numbers."""
+def read_table(X: Any, name: str = "X") -> Table:
+    """Check that `X` is a non-empty, dense table of numbers; messages call it `name`."""
     if isinstance(X, Tensor):
         table = Table(X, _from_tensor(X))
     elif _is_frame(X, "pandas"):
-        table = Table(X, _from_pandas(X), list(X.columns))
+        table = Table(X, _from_pandas(X, name), list(X.columns))
     elif _is_frame(X, "polars"):
-        table = Table(X, _from_polars(X), X.columns)
+        table = Table(X, _from_polars(X, name), X.columns)
     else:
-        table = Table(X, _from_array(X))
+        table = Table(X, _from_array(X, name))
     shape = tuple(table.values.shape)
     if len(shape) != 2:
         raise ValueError(
-            f"X must be a 2D table of rows and features, got shape {shape}. Reshape your data: "
+            f"{name} must be a 2D table, got shape {shape}. Reshape your data: "
             "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row, or "
             "X.reshape(-1, X.shape[-1]) for an image."
         )
     if shape[0] == 0:
-        raise ValueError(f"X has no rows: 0 sample(s) (shape={shape}). Pass at least one.")
+        raise ValueError(f"{name} has no rows: 0 sample(s) (shape={shape}). Pass at least one.")
     if shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
     return table
+
+
+def as_one_row(X: Any) -> Any:
+    """Return a vector, or a pandas Series of named values, as a table of one row."""
+    if len(X.shape if hasattr(X, "shape") else np.shape(X)) != 1:
+        return X
+    if hasattr(X, "iloc"):
+        return X.to_frame().T
+    return X[None] if isinstance(X, Tensor | np.ndarray) else [X]
 
 
 def read_numbers(values: Any, name: str) -> NDArray[np.float64]:
@@ -126,30 +142,32 @@ def _from_tensor(X: Tensor) -> NDArray[Any] | Tensor:
     return (X.float() if X.dtype == torch.bfloat16 else X).numpy()
 
 
-def _from_array(X: Any) -> NDArray[Any]:
+def _from_array(X: Any, name: str) -> NDArray[Any]:
     if type(X) is not np.ndarray and sparse.issparse(X):
         raise TypeError(_SPARSE)
     try:
         values = np.asarray(X)
     except ValueError as error:
-        raise ValueError(f"Every row of X must have the same length: {error}") from error
+        raise ValueError(f"Every row of {name} must have the same length: {error}") from error
     if values.dtype.kind == "c":
         raise ValueError(_COMPLEX)
     if values.dtype.kind not in "fiub" and values.ndim == 2:
         cells = values if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
-        _refuse_columns([i for i, column in enumerate(cells.T) if _holds_text(column)])
+        _refuse_columns(name, [i for i, column in enumerate(cells.T) if _holds_text(column)])
         values = values.astype(np.float64)
     if isinstance(X, np.ma.MaskedArray):
         values = np.where(np.ma.getmaskarray(X), np.nan, values)
     return values
 
 
-def _from_pandas(X: Any) -> NDArray[Any]:
+def _from_pandas(X: Any, name: str) -> NDArray[Any]:
     dtypes = X.dtypes.tolist()
     if any(dtype.kind == "c" for dtype in dtypes):
         raise ValueError(_COMPLEX)
     doubtful = [i for i, dtype in enumerate(dtypes) if dtype.kind not in "fiub"]
-    _refuse_columns([X.columns[i] for i in doubtful if _holds_text(X.iloc[:, i].dropna().array)])
+    _refuse_columns(
+        name, [X.columns[i] for i in doubtful if _holds_text(X.iloc[:, i].dropna().array)]
+    )
     values: NDArray[Any]
     if not doubtful and all(isinstance(dtype, np.dtype) for dtype in dtypes):
         values = X.to_numpy(dtype=np.result_type(np.float32, *set(dtypes)))
@@ -160,11 +178,13 @@ def _from_pandas(X: Any) -> NDArray[Any]:
     return values
 
 
-def _from_polars(X: Any) -> NDArray[Any]:
+def _from_polars(X: Any, name: str) -> NDArray[Any]:
     polars = sys.modules["polars"]
     allowed = (polars.Boolean, polars.Null)
     schema = X.schema
-    _refuse_columns([name for name, t in schema.items() if not (t.is_numeric() or t in allowed)])
+    _refuse_columns(
+        name, [key for key, t in schema.items() if not (t.is_numeric() or t in allowed)]
+    )
     if not all(dtype.is_float() for dtype in schema.values()):
         X = X.cast(polars.Float64)
     values: NDArray[Any] = X.to_numpy()
@@ -178,10 +198,10 @@ def _holds_text(column: Any) -> bool:
     return any(isinstance(cell, str | bytes) or hasattr(cell, "isoformat") for cell in column)
 
 
-def _refuse_columns(columns: Sequence[Any]) -> None:
+def _refuse_columns(name: str, columns: Sequence[Any]) -> None:
     if columns:
         shown = ", ".join(map(repr, columns[:8])) + (", ..." if len(columns) > 8 else "")
         raise ValueError(
-            f"X must be numeric, but there is text or a date in column {shown}. "
+            f"{name} must be numeric, but there is text or a date in column {shown}. "
             "Drop such columns, or convert or encode them as numbers."
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,9 @@ _PROBES = 12
 class FusedSearch(Search):
     """Score, screen and decide in one pass, without a matrix of all distances."""
 
-    def __init__(self, grid: Grid, metric: Metric, prototypes: Tensor, n_rows: int) -> None:
+    def __init__(
+        self, grid: Grid, metric: Metric, prototypes: Tensor, n_rows: int, by_angle: bool = False
+    ) -> None:
         super().__init__(grid, metric, prototypes, n_rows)
         self._points = np.ascontiguousarray(prototypes.numpy())
         n_features = prototypes.shape[1]
@@ -59,8 +61,11 @@ class FusedSearch(Search):
         frame = self._frame[:, :n_features]
         frame[GAIN], frame[WEIGHT] = metric.gain.numpy(), metric.weights.numpy()
         self._way = _WAYS[metric.name]
-        if metric.angular and not self._points[:, frame[WEIGHT] > 0].any(axis=1).all():
-            self._way = ANGLE  # the one way that allows for a prototype without a direction
+        # ANGLE is the one way that allows for gaps under cosine, or a prototype of no direction.
+        if metric.angular and (
+            by_angle or not self._points[:, frame[WEIGHT] > 0].any(axis=1).all()
+        ):
+            self._way = ANGLE
         self._tiling = self._centres = _NO_TILING
         self._prune: bool | None = False  # None until the first rows decide
         if n_rows > _FEW_ROWS:
@@ -68,6 +73,8 @@ class FusedSearch(Search):
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the best neuron of each row, and the `second` best if asked."""
+        if chunk.gaps and self.metric.angular and self._way != ANGLE:
+            return self._by_angle.match(chunk, second)
         values, rank = chunk.values.numpy(), min(1 + second, len(self._points))
         if self._prune is None:
             self._prune = self._pruning_pays(values, rank)
@@ -85,6 +92,10 @@ class FusedSearch(Search):
             *_by_precision(chunk.values.numpy()), weights, *found, self.grid.adjacent, table
         )
         return torch.from_numpy(table)
+
+    @cached_property
+    def _by_angle(self) -> FusedSearch:
+        return FusedSearch(self.grid, self.metric, self.prototypes, self.n_rows, by_angle=True)
 
     def _run(self, values: NDArray[Any], rank: int, prune: bool) -> tuple[Indices, Floats, int]:
         neurons, results = np.empty((2, len(values)), np.int64), np.empty((2, len(values)))
@@ -115,7 +126,7 @@ class FusedSearch(Search):
     def _lay_out(self) -> None:
         points = self._points
         n_features = points.shape[1]
-        kernels.fit_frame(points, self.metric.angular, self._frame)
+        kernels.fit_frame(points, self._way == ANGLE, self._frame)
         order = _tile_order(self.grid.shape)
         table = _packed(points, order, self._frame)
         self._tiling = self._tiling._replace(table=table, order=order)

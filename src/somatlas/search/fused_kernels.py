@@ -80,16 +80,16 @@ class Scratch(NamedTuple):
 
 
 @compiled(*_SOURCES, entry=True)
-def fit_frame(prototypes: Array, angular: bool, frame: Array) -> None:
+def fit_frame(prototypes: Array, by_angle: bool, frame: Array) -> None:
     """Centre the screen on a few of the prototypes, and shrink their spread to 1."""
     keep_compact()
     n_neurons, n_features = prototypes.shape
     stride = 1 + n_neurons // 16
     count, spread = (n_neurons - 1) // stride + 1, 0.0
-    for probe in range(0 if angular else count):  # directions are unit vectors already
+    for probe in range(0 if by_angle else count):  # angles are taken at the origin
         for j in range(n_features):
             frame[CENTRE, j] += prototypes[probe * stride, j] / count
-    for probe in range(0 if angular else count):
+    for probe in range(0 if by_angle else count):
         for j in range(n_features):
             size = abs((prototypes[probe * stride, j] - frame[CENTRE, j]) * frame[GAIN, j])
             spread = size if size > spread else spread
@@ -341,7 +341,7 @@ def match(
     for first in range(0, len(index), ROWS):
         gaps = _load_group(single, double, index, first, frame, rows, group, notes)
         members = ROWS if first + ROWS < len(index) else len(index) - first
-        quick = int64(ANGLE if angular and gaps else way)
+        quick = way
         if quick == SQUARE and not gaps and rest_product <= 0:
             quick = int64(PRODUCT)
         slope, relative = _note_errors(quick, n_features, notes)
@@ -350,7 +350,7 @@ def match(
             fine, screen = int64(INTEGER), integers
             relative += _round_group(rounding, group, notes)
         listed, done, count = every, zero, blank
-        if len(homes) and quick != ANGLE:
+        if len(homes):
             listed, tiles[0] = tiles, homes[first]
             for r in range(members):
                 tiles[done + 1] = homes[first + r]

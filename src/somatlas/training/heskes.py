@@ -39,7 +39,7 @@ class HeskesSearch(Search):
         means, squares = (pull.values / pull.weight).split(len(centre), dim=1)
         deviation = (squares - metric.length(means).square_()).clamp_(min=0).sqrt_()
         weights, gain = pad(metric.weights, (0, 1)), pad(metric.gain, (0, 1), value=1)
-        wider = Metric("euclidean", weights, gain, torch.zeros_like(gain))
+        wider = Metric("euclidean", weights, gain, torch.zeros_like(gain), torch.ones_like(gain))
         self._inner = inner(grid, wider, torch.cat([means + centre, deviation], dim=1), n_rows)
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from somatlas.data.parameters import Reader, is_whole
 from somatlas.data.statistics import SCALES
 from somatlas.data.table import read_numbers, read_weights
 from somatlas.grid import TOPOLOGIES, Floats, Grid, shared_grid
@@ -57,7 +57,7 @@ class Settings:
     @classmethod
     def parse(cls, params: Mapping[str, Any], n_features: int) -> Settings:
         """Check `params` for data of `n_features`."""
-        read = _Reader(params)
+        read = Reader(params)
         topology, pbc = read.choice("topology", TOPOLOGIES), read.flag("pbc")
         init = params["init"]
         if isinstance(init, str):
@@ -145,7 +145,7 @@ def _shape(shape: Any, init: str | Floats, n_features: int) -> tuple[int, int] |
             return None
         shape = init.shape[:2]
     sides = tuple(shape) if isinstance(shape, tuple | list | np.ndarray) else ()
-    if len(sides) != 2 or not all(_is_whole(side) for side in sides):
+    if len(sides) != 2 or not all(is_whole(side) for side in sides):
         raise ValueError(f'shape must be "auto" or two integers (rows, cols), got {shape!r}.')
     rows, cols = map(int, sides)
     if not isinstance(init, str) and init.shape != (rows, cols, n_features):
@@ -154,61 +154,3 @@ def _shape(shape: Any, init: str | Floats, n_features: int) -> tuple[int, int] |
             f"needs {(rows, cols, n_features)}."
         )
     return rows, cols
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-class _Reader:
-    """Reads one parameter at a time; a `blank` is a word or None that comes back as None."""
-
-    def __init__(self, params: Mapping[str, Any]) -> None:
-        self._params = params
-
-    def error(self, name: str, expected: str, blank: Collection[Any] = ()) -> ValueError:
-        expected += "".join(f" or {word!r}" for word in blank)
-        return ValueError(f"{name} must be {expected}, got {self._params[name]!r}.")
-
-    def is_blank(self, name: str, blank: Collection[Any]) -> bool:
-        return isinstance(self._params[name], str | None) and self._params[name] in blank
-
-    def choice(self, name: str, options: Collection[str], other: str = "") -> Any:
-        if not self.is_blank(name, options):
-            listed = ", ".join(map(repr, options))
-            raise self.error(name, f"one of {listed}" + (f", or {other}" if other else ""))
-        return self._params[name]
-
-    def function(self, name: str, options: Collection[str]) -> Any:
-        value = self._params[name]
-        return value if callable(value) else self.choice(name, options, "a callable")
-
-    def flag(self, name: str, other: str = "") -> bool:
-        value = self._params[name]
-        if not isinstance(value, int | np.bool_) or value < 0:
-            raise self.error(name, f"{other}True or False")
-        return bool(value)
-
-    def whole(self, name: str, least: int, *blank: Any) -> Any:
-        value = self._params[name]
-        if self.is_blank(name, blank):
-            return None
-        if not _is_whole(value) or value < least:
-            raise self.error(name, f"an integer of at least {least}", blank)
-        return int(value)
-
-    def number(self, name: str, most: float, *blank: Any) -> Any:
-        value = self._params[name]
-        if self.is_blank(name, blank):
-            return None
-        if not isinstance(value, Real) or not 0 <= float(value) <= min(most, 1e100):
-            span = f"from 0 to {most:g}" if math.isfinite(most) else "of at least 0"
-            raise self.error(name, f"a finite number {span}", blank)
-        return float(value)
-
-    def seed(self, name: str) -> Any:
-        value = self._params[name]
-        generator = isinstance(value, np.random.RandomState | np.random.Generator | None)
-        if not generator and not (_is_whole(value) and value >= 0):
-            raise self.error(name, "None, an integer of at least 0 or a NumPy generator")
-        return value

@@ -75,6 +75,11 @@ class Trained:
     labels: Indices
     history: History
 
+    def row_means(self) -> Tensor:
+        """Return the mean of each neuron's rows, and its prototype where they give none."""
+        means = self.memory.means
+        return self.metric.normalize(torch.where(means.isnan(), self.prototypes, means))
+
 
 def make_record(
     grid: Grid, errors: tuple[float, float], n_rows: int, sigma: float, rate: float | None = None

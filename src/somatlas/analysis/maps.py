@@ -1,0 +1,90 @@
+"""Per-neuron summaries of rows. Each function returns a row for every neuron."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.stats import rankdata
+
+from somatlas.grid import Floats, Grid, Indices
+
+KINDS = ("distance", "hit", "component", "classification", "metric", "score", "rank")
+REDUCTIONS = ("mean", "std", "median", "min", "max")
+
+
+def hits(labels: Indices, n_neurons: int) -> Indices:
+    """Return the number of rows on each neuron."""
+    return np.bincount(labels + 1, minlength=n_neurons + 1)[1:]
+
+
+def reduce_target(labels: Indices, target: Floats, n_neurons: int, reduction: str) -> Floats:
+    """Return a statistic of each neuron's targets, leaving out the missing ones."""
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"reduction must be one of {REDUCTIONS}, got {reduction!r}.")
+    known = (labels >= 0) & ~np.isnan(target)
+    labels, target = labels[known], target[known]
+    counts = hits(labels, n_neurons)
+    result = np.full(n_neurons, np.nan)
+    if reduction in ("min", "max"):
+        (np.fmin if reduction == "min" else np.fmax).at(result, labels, target)
+    elif reduction == "median":
+        by_value = target.argsort()
+        ordered = target[by_value[group_order(labels[by_value], n_neurons)]]
+        filled = counts > 0
+        first, size = (counts.cumsum() - counts)[filled], counts[filled]
+        result[filled] = (ordered[first + (size - 1) // 2] + ordered[first + size // 2]) / 2
+    else:
+        np.divide(np.bincount(labels, target, n_neurons), counts, out=result, where=counts > 0)
+        if reduction == "std":
+            squares = np.bincount(labels, np.square(target - result[labels]), n_neurons)
+            result = np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan))
+    return result
+
+
+def score_target(labels: Indices, target: Floats, n_neurons: int) -> Floats:
+    """Return ``std / sqrt(n) * ln(N / n)`` of each neuron's n targets among N."""
+    counts = hits(labels[~np.isnan(target)], n_neurons)
+    size = np.where(counts > 1, counts, np.nan)
+    spread = reduce_target(labels, target, n_neurons, "std")
+    score: Floats = spread / np.sqrt(size) * np.log(counts.sum() / size)
+    return score
+
+
+def rank_target(labels: Indices, target: Floats, n_neurons: int, by: str) -> Floats:
+    """Return each neuron's place by a statistic of its targets; equal values share the lower."""
+    if by not in REDUCTIONS:
+        raise ValueError(f"by must be one of {REDUCTIONS}, got {by!r}.")
+    values = reduce_target(labels, target, n_neurons, by)
+    known = ~np.isnan(values)
+    values[known] = rankdata(values[known], method="min")
+    return values
+
+
+def class_counts(grid: Grid, labels: Indices, codes: Indices, n_classes: int) -> tuple[Any, Any]:
+    """Return sparse (neurons, classes) counts of each neuron's rows, and of its neighbours'."""
+    known = (labels >= 0) & (codes >= 0)
+    cells = (labels[known], codes[known])
+    counts = csr_array((np.ones(len(cells[0])), cells), shape=(grid.n_neurons, max(n_classes, 1)))
+    return counts, adjacency(grid) @ counts
+
+
+def majority(grid: Grid, labels: Indices, codes: Indices, n_classes: int) -> Indices:
+    """Return each neuron's commonest class, or -1. Its neighbours, then the order, break a tie."""
+    counts, around = class_counts(grid, labels, codes, n_classes)
+    # Under one vote in all, and only for the classes that the neuron has.
+    votes = counts + around.multiply(counts > 0) / (around.max() + 1)
+    return np.where(np.diff(counts.indptr) > 0, votes.argmax(axis=1), -1).astype(np.int64)
+
+
+def adjacency(grid: Grid, lengths: Floats | None = None) -> Any:
+    """Return the sparse graph of neighbours, with `lengths` laid out like ``grid.adjacent``."""
+    neuron, side = np.nonzero(grid.adjacent >= 0)
+    edges = np.ones(len(neuron)) if lengths is None else lengths[neuron, side]
+    return csr_array((edges, (neuron, grid.adjacent[neuron, side])), shape=(grid.n_neurons,) * 2)
+
+
+def group_order(labels: Indices, n_neurons: int) -> Indices:
+    """Return the stable order of rows by label, which a narrow type makes a radix sort."""
+    return (labels + 1).astype(np.min_scalar_type(n_neurons)).argsort(kind="stable")

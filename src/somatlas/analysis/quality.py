@@ -1,0 +1,71 @@
+"""Every measure of a map's quality, side by side."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from somatlas.analysis.errors import kaski_lagus_error, map_errors
+from somatlas.analysis.projection import embed, rebuild, reconstruct
+from somatlas.data.rows import Chunk, Rows
+from somatlas.data.statistics import moments, survey
+from somatlas.search.contract import Search
+from somatlas.search.sweep import chunk_size
+
+_TRUST_ROWS, _TRUST_NEIGHBORS = 2000, 5
+
+
+def quality(search: Search, rows: Rows) -> dict[str, float]:
+    """Return the measures by name."""
+    metric = search.metric
+    quantization, topographic = map_errors(search, rows)
+    euclidean = metric.named("euclidean")
+
+    def measure(chunk: Chunk) -> Tensor:
+        best = search.match(chunk.prepared(rows.prepare)).best
+        values, best = chunk.values[best >= 0], best[best >= 0]
+        squares = euclidean.cost(values, rebuild(search, values, best))
+        distances = euclidean.finish(squares, euclidean.coverage(values))
+        hits = best.bincount(minlength=len(search.prototypes))
+        return torch.cat([torch.stack([squares.sum(), distances.sum()]), hits])
+
+    raw = rows.raw()
+    sums = reduce(Tensor.add_, raw.map(measure, chunk_size(search, rows)))
+    residual, distance, hits = sums[0], sums[1], sums[2:]
+    matched, _ = survey(rows, metric.weights > 0)
+    result = {"quantization_error": quantization}
+    if metric.name != "euclidean":
+        result["euclidean_quantization_error"] = (distance / hits.sum()).item()
+    total = _total_squares(matched.raw(), euclidean.gain)
+    return result | {
+        "topographic_error": topographic,
+        "explained_variance": 1 - residual.item() / total if total else np.nan,
+        "kaski_lagus_error": kaski_lagus_error(search, rows),
+        "trustworthiness": _trustworthiness(search, matched),
+        "empty_share": (hits == 0).double().mean().item(),
+    }
+
+
+def _total_squares(rows: Rows, gain: Tensor) -> float:
+    """Return the sum of squared deviations from the mean, over the values present."""
+    if not rows.n_active:
+        return 0.0
+    rows, bounds = survey(rows.active(), gain > 0)
+    mean, _ = moments(rows, bounds)
+    return sum(rows.map(lambda chunk: ((chunk.values - mean) * gain).square_().nansum().item()))
+
+
+def _trustworthiness(search: Search, rows: Rows) -> float:
+    """Return how far a row's neighbours under `embed` are its neighbours in the data, 0 to 1."""
+    from sklearn.manifold import trustworthiness
+
+    if rows.n_active < 3:
+        return np.nan
+    sample = rows.sample(_TRUST_ROWS, np.random.default_rng(0)).active()
+    points = search.metric.coordinates(reconstruct(search, sample, gaps_only=True)).cpu().numpy()
+    places = search.grid.unrolled(embed(search, sample).cpu().numpy())
+    count = min(_TRUST_NEIGHBORS, (len(points) - 1) // 2)
+    return float(trustworthiness(points, places, n_neighbors=count, metric=search.metric.name))

@@ -1,0 +1,92 @@
+"""Finding a query's like among past rows, through the map."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from somatlas.analysis.maps import group_order, hits
+from somatlas.data.rows import CHUNK_CELLS, Chunk
+from somatlas.grid import Indices
+from somatlas.search.contract import Search
+
+MODES = ("bmu_only", "bmu_neighborhood", "bmu_neighborhood_knn")
+
+
+class RowIndex(NamedTuple):
+    """The rows of each neuron. The last of `starts` and `counts` serves neuron -1, and is empty."""
+
+    order: Indices
+    starts: Indices
+    counts: Indices
+
+    @classmethod
+    def of(cls, labels: Indices, n_neurons: int) -> RowIndex:
+        """Index rows by their `labels`; those labelled -1 are never retrieved."""
+        counts = np.append(hits(labels, n_neurons), 0)
+        starts = counts.cumsum() - counts + (len(labels) - counts.sum())
+        return cls(group_order(labels, n_neurons), starts, counts)
+
+    def rows_of(self, neurons: Indices) -> tuple[Indices, Indices]:
+        """Return the rows of each line of `neurons`, end to end, and how many each line has."""
+        counts = self.counts[neurons]
+        sizes = counts.ravel()
+        ends = sizes.cumsum()
+        places = (self.starts[neurons].ravel() - (ends - sizes)).repeat(sizes)
+        places += np.arange(len(places))
+        return self.order[places], counts.sum(axis=1)
+
+
+class LazyRowIndex:
+    """Keeps the index of one array of labels from its first use on. It is never pickled."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[Indices, RowIndex] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return LazyRowIndex, ()
+
+    def of(self, labels: Indices, n_neurons: int) -> RowIndex:
+        """Return the index of `labels`."""
+        if self._kept is None or self._kept[0] is not labels:
+            self._kept = labels, RowIndex.of(labels, n_neurons)
+        return self._kept[1]
+
+
+def retrieve_neurons(
+    search: Search, chunk: Chunk, index: RowIndex, order: int, min_samples: int
+) -> Indices:
+    """Return a line of neurons for each query, padded with -1.
+
+    A line holds the BMU, its neighbourhood of that `order`, and then further neurons, nearest
+    prototype first, until their rows number `min_samples`.
+    """
+    grid, best = search.grid, search.match(chunk).best.cpu().numpy()
+    around = grid.adjacent[best] if order == 1 else grid.neighbors(order, of=best)
+    neurons = np.concatenate([best[:, None], around], axis=1)
+    neurons[best < 0] = -1
+    lacking = min_samples - index.counts[neurons].sum(axis=1)
+    short = np.flatnonzero((lacking > 0) & (best >= 0))
+    if not len(short):
+        return neurons
+    occupied = np.flatnonzero(index.counts)
+    width = min(int(lacking.max()), len(occupied))  # an occupied neuron brings a row at least
+    further = np.full((len(best), width), -1)
+    step = max(CHUNK_CELLS // grid.n_neurons, 1)
+    for part in np.split(short, range(step, len(short), step)):
+        costs = search.costs(chunk.values[torch.from_numpy(part)], chunk.gaps).cpu().numpy()
+        taken = np.where(neurons[part] < 0, best[part, None], neurons[part])
+        np.put_along_axis(costs, taken, np.inf, axis=1)
+        nearest = occupied[costs[:, occupied].argsort(axis=1, kind="stable")[:, :width]]
+        sizes = index.counts[nearest]
+        needed = sizes.cumsum(axis=1) - sizes < lacking[part, None]
+        new = np.take_along_axis(costs, nearest, axis=1) < np.inf
+        further[part] = np.where(needed & new, nearest, -1)
+    return np.concatenate([neurons, further], axis=1)
+
+
+def query_chunk_size(order: int, min_samples: int, n_neurons: int) -> int:
+    """Return how many queries keep `retrieve_neurons` within a bounded block."""
+    return max(CHUNK_CELLS // min((2 * order + 1) ** 2 + min_samples, 2 * n_neurons), 1)

@@ -1,0 +1,73 @@
+"""Reading what users know about their rows: labels and numeric targets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from somatlas.data.table import read_table
+from somatlas.grid import Floats, Indices
+
+
+def as_array(y: Any) -> NDArray[Any]:
+    """Return a column or a table as NumPy, by position, whatever its index."""
+    if isinstance(y, Tensor):
+        return y.detach().cpu().numpy()
+    values = np.asarray(y)
+    # NumPy would turn the numbers and gaps of a list into text, to match its other items.
+    mixed = isinstance(y, list | tuple) and values.dtype.kind == "U" and values.ndim == 1
+    return np.array(y, dtype=object) if mixed and set(map(type, y)) - {str, np.str_} else values
+
+
+def read_targets(y: Any, count: int) -> Floats:
+    """Return `count` rows of numeric targets, (n,) or (n, k) as given; NaN is a missing target."""
+    one_column = not hasattr(y, "columns") and as_array(y).ndim == 1
+    if one_column:
+        y = y.to_frame() if hasattr(y, "to_frame") else as_array(y)[:, None]
+    values = as_array(read_table(y, "y").values).astype(np.float64, copy=False)
+    _require_length(values, count)
+    if np.isinf(values).any():
+        raise ValueError("y contains infinity. Replace it with NaN to mark it as missing.")
+    return values[:, 0] if one_column else values
+
+
+def read_labels(y: Any, count: int) -> tuple[NDArray[Any], Indices]:
+    """Return the distinct labels in order, and each row's place among them; -1 if it has none."""
+    values = as_array(y)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.ndim != 1:
+        raise ValueError(f"y must be one column of labels, got shape {values.shape}.")
+    _require_length(values, count)
+    if values.dtype.kind not in "OUST":
+        present = values == values
+        classes = np.unique(values[present])
+        return classes, np.where(present, classes.searchsorted(values), -1)
+    items = values.tolist()  # hashing text is many times faster than sorting it
+    places = dict.fromkeys(items, -1)
+    named = [label for label in places if label is not None and _equals_itself(label)]
+    named.sort(key=_sort_key)
+    places.update(zip(named, range(len(named)), strict=True))
+    codes = np.fromiter(map(places.__getitem__, items), np.int64, count)
+    return np.fromiter(named, object).astype(values.dtype), codes
+
+
+def _sort_key(label: Any) -> tuple[str, Any]:
+    """Order labels of mixed types: numbers first, then each other type by itself."""
+    return ("" if isinstance(label, int | float | np.number) else type(label).__name__), label
+
+
+def _require_length(values: NDArray[Any], count: int) -> None:
+    if len(values) != count:
+        raise ValueError(
+            f"y has {len(values):,} rows, but the rows that it describes number {count:,}. "
+            "Pass X and y of the same length."
+        )
+
+
+def _equals_itself(label: Any) -> bool:
+    """Return False for NaN, NaT and pandas' NA, whose comparison is not even a bool."""
+    same = label == label
+    return isinstance(same, bool | np.bool_) and bool(same)

@@ -1,0 +1,95 @@
+"""Classifying rows by the labels on their neuron."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, column_or_1d
+
+from somatlas.analysis.maps import class_counts
+from somatlas.data.table import Table, read_table
+from somatlas.data.targets import as_array, read_labels
+from somatlas.estimators.over_map import OverMap
+from somatlas.estimators.som import SOM
+from somatlas.grid import Floats, Indices
+from somatlas.resources import require_memory
+from somatlas.search.sweep import per_row
+
+_NEIGHBORS_SAY = 0.5  # in rows: enough to break a tie, never to overrule a majority
+
+
+class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
+    """Give a row the majority label of the nearest neuron that held labelled rows.
+
+    Parameters
+    ----------
+    som : SOM, optional
+        The map to clone and fit. The default is ``SOM(sigma_final=0.3)``: a narrow map keeps
+        classes apart. For columns in different units, add ``scale="standard"``.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in the order of `predict_proba`'s columns.
+    som_ : SOM
+        The fitted map.
+    """
+
+    classes_: NDArray[Any]
+    _labelled: Indices  # the neurons that held rows
+    _probabilities: Floats  # a row for each of those, then the classes' overall shares
+    _default_map: ClassVar[dict[str, Any]] = {"sigma_final": 0.3}
+
+    def __init__(self, som: SOM | None = None) -> None:
+        self.som = som
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the map to `X`, and count the labels `y`, of any type, on each neuron."""
+        self._require_y(y)
+        count, y = len(read_table(X).values), as_array(y)
+        y = y if y.ndim == 1 else column_or_1d(y, warn=True)
+        classes, codes = read_labels(y, count)
+        if (codes < 0).any():
+            raise ValueError(f"y contains NaN or no label in row {codes.argmin()}. Drop such rows.")
+        if classes.dtype.kind == "f":
+            assert_all_finite(y, input_name="y")
+            check_classification_targets(y)
+        som = self._new_map().fit(X)
+        remedy = "Are the labels row ids? Use fewer classes."
+        require_memory(32 * som.grid_.n_neurons * len(classes), f"{len(classes):,} classes", remedy)
+        counts, around = (
+            c.toarray() for c in class_counts(som.grid_, som.labels_, codes, len(classes))
+        )
+        labelled = np.flatnonzero(counts.any(axis=1))
+        nearby = (counts + around)[labelled]
+        votes = counts[labelled] + _NEIGHBORS_SAY * nearby / nearby.sum(axis=1, keepdims=True)
+        votes = np.vstack([votes, counts.sum(axis=0)])
+        shares = votes / votes.sum(axis=1, keepdims=True)
+        self._commit(som, classes_=classes, _labelled=labelled, _probabilities=shares)
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each class's probability; for a row without a BMU, its share of all rows."""
+        table, voters = self._voters(X)
+        return table.result(torch.from_numpy(self._probabilities[voters]))
+
+    def predict(self, X: Any) -> Any:
+        """Return the likeliest class of each row."""
+        table, voters = self._voters(X)
+        labels = self.classes_[self._probabilities.argmax(axis=1)[voters]]
+        if isinstance(table.source, torch.Tensor) and labels.dtype.kind in "biuf":
+            return torch.from_numpy(labels).to(table.source.device)
+        return labels
+
+    def _voters(self, X: Any) -> tuple[Table, Indices]:
+        table = self._checked(X)
+        among = self.som_._trained().prototypes.numpy()[self._labelled]
+        with self.som_._query(X, among=among) as (search, rows):
+            return table, per_row(
+                search, rows, lambda _, m: m.best, dtype=torch.int64
+            ).cpu().numpy()

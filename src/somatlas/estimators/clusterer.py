@@ -1,0 +1,82 @@
+"""Clustering rows through a map."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import torch
+from sklearn.base import ClusterMixin
+
+from somatlas.analysis.clustering import Clustering
+from somatlas.data.table import Table
+from somatlas.estimators.over_map import OverMap
+from somatlas.estimators.som import SOM
+from somatlas.grid import Indices
+
+
+class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
+    """Fit a map, then cluster its neurons.
+
+    Parameters
+    ----------
+    som : SOM, optional
+        The map to clone and fit. For columns in different units, pass ``SOM(scale="standard")``.
+    method : {"kmeans", "gmm", "hdbscan", "ward"}, default="kmeans"
+    n_clusters : int, optional
+    feature_space : {"weights", "positions", "combined"}, default="weights"
+    weighting : {"hits", "equal"}, default="hits"
+        These four are as in `SOM.cluster`.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n,)
+        The cluster of each training row; -1 for noise and for a row without a BMU.
+    n_clusters_ : int
+        The number of clusters.
+    cluster_centers_ : ndarray of shape (n_clusters, d)
+        The mean of each cluster's rows.
+    clustering_ : Clustering
+        The clusters on the map, with their scores.
+    som_ : SOM
+        The fitted map.
+    """
+
+    labels_: Indices
+    clustering_: Clustering
+
+    def __init__(
+        self,
+        som: SOM | None = None,
+        method: str = "kmeans",
+        n_clusters: int | None = None,
+        *,
+        feature_space: str = "weights",
+        weighting: str = "hits",
+    ) -> None:
+        self.som = som
+        self.method = method
+        self.n_clusters = n_clusters
+        self.feature_space = feature_space
+        self.weighting = weighting
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the map to `X` and cluster it."""
+        som = self._new_map().fit(X)
+        found = som.cluster(self.method, self.n_clusters, self.feature_space, self.weighting)
+        self._commit(
+            som,
+            clustering_=found,
+            labels_=found.labels,
+            n_clusters_=found.n_clusters,
+            cluster_centers_=found.centers,
+        )
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None) -> Any:
+        """Fit, and return the cluster of each row."""
+        return Table(X, self.fit(X).labels_).result(torch.from_numpy(self.labels_.copy()))
+
+    def predict(self, X: Any) -> Any:
+        """Return the cluster of each row."""
+        self._checked(X)
+        return self.clustering_.predict(X)

@@ -1,0 +1,163 @@
+"""Fault detection: rows unlike any state that the map has seen."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from somatlas.analysis.projection import rebuild
+from somatlas.analysis.residuals import ResidualModel
+from somatlas.data.parameters import Reader
+from somatlas.data.rows import Chunk
+from somatlas.data.table import Table, read_table
+from somatlas.estimators.over_map import OverMap
+from somatlas.estimators.som import SOM
+from somatlas.grid import Floats, Indices
+from somatlas.search.sweep import chunk_size
+from somatlas.training.loop import ScaleWarning
+
+_FOLDS = 5
+_MOST_BLOCKS, _SHORTEST_BLOCK = 20, 50
+_CALIBRATION_ROWS = 100_000
+_STATE_ROWS = 3
+_UNSEEN_STATE = 3  # times the usual distance
+
+
+class SOMOutlierDetector(OverMap):
+    """A novelty detector: fit it on normal rows, in time order, and ask it about new ones.
+
+    A row is compared with the nearest normal state, the mean of one neuron's rows. Its score is
+    its largest standardised residual. The residuals' spread and the threshold come from
+    contiguous held-out folds, because rows that are close in time flatter each other.
+
+    Parameters
+    ----------
+    som : SOM, optional
+        The map to clone and fit. The default is ``SOM(scale="standard")``.
+    contamination : float, default=0.05
+        The share of new normal rows that may raise an alarm, above 0 and at most 0.5.
+
+    Attributes
+    ----------
+    offset_ : float
+        The threshold on `score_samples`.
+    som_ : SOM
+        The map, fitted on all rows.
+    """
+
+    novelty = True  # scikit-learn's mark of a detector for new rows, which has no fit_predict
+    offset_: float
+    _residuals: ResidualModel
+    _default_map: ClassVar[dict[str, Any]] = {"scale": "standard"}
+
+    def __init__(self, som: SOM | None = None, *, contamination: float = 0.05) -> None:
+        self.som = som
+        self.contamination = contamination
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the normal states of `X`, and the threshold."""
+        read = Reader(vars(self))
+        if not (contamination := read.number("contamination", 0.5)):
+            raise read.error("contamination", "above 0")
+        som, table = self._new_map().fit(X), read_table(X)
+        usable = np.flatnonzero(som.labels_ >= 0)
+        if len(usable) < 2:
+            raise ValueError("X has 1 sample to learn from; a threshold needs at least 2 rows.")
+        residuals = self._held_out_residuals(som, table, usable)
+        unit, level = som._metric.unit.numpy(), np.abs(som.codebook_).max(axis=(0, 1))
+        constant = np.ptp(som.codebook_, axis=(0, 1)) == 0
+        floor = 1e-6 * np.where(
+            constant, np.maximum(level, unit), np.ptp(som.codebook_, axis=(0, 1))
+        )
+        model = ResidualModel.fit(residuals, floor)
+        scores = _largest(model.deviations(torch.from_numpy(residuals))).numpy()
+        self._commit(
+            som, offset_=-float(np.nanquantile(scores, 1 - contamination)), _residuals=model
+        )
+        return self
+
+    def contributions(self, X: Any) -> Any:
+        """Return how far each feature lies from the nearest normal state, in standard deviations.
+
+        The largest in a row is minus its `score_samples`. A frame gets a frame back.
+        """
+        table = self._checked(X)
+        shape = (self.n_features_in_,)
+        return table.like_source(_of_residuals(self.som_, X, self._residuals.deviations, shape))
+
+    def score_samples(self, X: Any) -> Any:
+        """Return minus each row's largest contribution: the lower, the more abnormal."""
+        table = self._checked(X)
+        deviations = self._residuals.deviations
+        return table.result(-_of_residuals(self.som_, X, lambda r: _largest(deviations(r)), ()))
+
+    def decision_function(self, X: Any) -> Any:
+        """Return ``score_samples - offset_``, which is negative for an outlier."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> Any:
+        """Return 1 for a normal row, and -1 for an outlier or a row without a BMU."""
+        return 2 * (self.decision_function(X) >= 0) - 1
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "outlier_detector"
+        return tags
+
+    def _held_out_residuals(self, som: SOM, table: Table, usable: Indices) -> Floats:
+        """Return the residuals of rows from maps that never saw them, nor the rows beside them."""
+        usable = usable[:: -(-len(usable) // _CALIBRATION_ROWS)]
+        # Each fold is several stretches, so that it seldom holds all of an operating mode.
+        blocks = min(max(len(usable) // _SHORTEST_BLOCK, _FOLDS), _MOST_BLOCKS)
+        fold = np.arange(len(usable)) * blocks // len(usable) % _FOLDS
+        values = np.asarray(torch.as_tensor(table.values[usable]).cpu(), np.float64)
+        residuals = np.empty_like(values)
+        for held in (fold == number for number in np.unique(fold)):
+            known = values[~held]
+            # A sensor that reported in this fold alone gets a level, and no residuals.
+            silent = np.isnan(known).all(axis=0)
+            known[:, silent] = som.codebook_.mean(axis=(0, 1))[silent]
+            model = self._new_map().set_params(shape=som.grid_.shape, callback=None)
+            with warnings.catch_warnings(action="ignore", category=ScaleWarning):
+                model.fit(known)
+            residuals[held] = _of_residuals(
+                model, values[held], lambda r: r, values.shape[1:]
+            ).cpu()
+        # Rows of a mode that only their own fold holds are far out, though they are normal.
+        gain = som._metric.named("euclidean").gain.numpy()
+        distances = np.sqrt(np.nansum(np.square(residuals * gain), axis=1))
+        seen = som.bmu_distances(table.select(usable))
+        expected = np.maximum(np.median(distances), np.asarray(torch.as_tensor(seen).cpu()))
+        kept: Floats = residuals[distances <= _UNSEEN_STATE * expected]
+        return kept
+
+
+def _of_residuals(
+    som: SOM, X: Any, task: Callable[[Tensor], Tensor], shape: tuple[int, ...]
+) -> Tensor:
+    """Return what `task` makes of each row's residual from the nearest normal state."""
+    state = som._trained()
+    # Prototypes stranded between two modes are no normal state; the means of their rows are.
+    # Nor does a stray row or two make one, unless there is little else.
+    hits = state.memory.hits
+    states = state.row_means()[hits >= min(_STATE_ROWS, hits[hits > 0].median().item())]
+    with som._query(X, among=states.numpy()) as (search, rows):
+        watched = search.metric.weights > 0
+
+        def run(chunk: Chunk) -> Tensor:
+            best = search.match(chunk.prepared(rows.prepare)).best
+            return task(
+                torch.where(watched, chunk.values - rebuild(search, chunk.values, best), torch.nan)
+            )
+
+        return rows.raw().gather(run, shape, size=chunk_size(search, rows))
+
+
+def _largest(deviations: Tensor) -> Tensor:
+    largest = deviations.nan_to_num(-1.0).amax(dim=1)
+    return largest.masked_fill_(largest < 0, torch.nan)

@@ -1,0 +1,49 @@
+"""What the thin estimators over a map share."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted
+
+from somatlas.data.table import Table, read_table
+from somatlas.estimators.inputs import check_features, commit
+from somatlas.estimators.reading import MapReading
+from somatlas.estimators.som import SOM
+
+
+class OverMap(BaseEstimator):  # type: ignore[misc]
+    """An estimator that fits a clone of its `som` parameter, and keeps it as `som_`."""
+
+    som: SOM | None
+    som_: SOM
+    _default_map: ClassVar[dict[str, Any]] = {}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _new_map(self) -> SOM:
+        if self.som is None:
+            return SOM(**self._default_map)
+        if not isinstance(self.som, MapReading):
+            raise ValueError(f"som must be a SOM or None, got {self.som!r}.")
+        som: SOM = clone(self.som)
+        return som
+
+    def _commit(self, som: SOM, **fitted: Any) -> None:
+        commit(self, {"som_": som, **som._features(), **fitted})
+
+    def _checked(self, X: Any) -> Table:
+        """Return `X` as a table with the features that this estimator was fitted on."""
+        check_is_fitted(self)
+        table = read_table(X)
+        check_features(self, table)
+        return table
+
+    def _require_y(self, y: Any) -> None:
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")

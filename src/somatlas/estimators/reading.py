@@ -1,0 +1,236 @@
+"""What every fitted map can say about its neurons: maps, clusters, retrieval and quality."""
+
+from __future__ import annotations
+
+import copy
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+
+from somatlas.analysis import clustering, maps, retrieval
+from somatlas.analysis.errors import neighbor_distances
+from somatlas.analysis.quality import quality
+from somatlas.data.parameters import Reader, is_whole
+from somatlas.data.rows import Chunk
+from somatlas.data.table import Table, as_one_row
+from somatlas.data.targets import as_array, read_labels, read_targets
+from somatlas.estimators.queries import MapQueries
+from somatlas.grid import Indices
+from somatlas.resources import own_threads, single_threaded_libraries
+
+_MAP_OPTIONS = {
+    "component": {"feature": None},
+    "metric": {"reduction": "mean"},
+    "rank": {"by": "mean"},
+}
+
+
+class MapReading(MapQueries):
+    """The methods that read a fitted map as a whole."""
+
+    _row_index: retrieval.LazyRowIndex
+
+    def quality(self, X: Any) -> dict[str, float]:
+        """Measure the map on the rows `X`.
+
+        Returns
+        -------
+        dict
+            "quantization_error" (and "euclidean_quantization_error" under another metric),
+            "topographic_error", "explained_variance" (by the BMUs' prototypes, in scaled units),
+            "kaski_lagus_error", "trustworthiness" (of `embed`, with 5 neighbours, on an even
+            sample of 2,000 rows) and "empty_share" (of the neurons).
+        """
+        with self._query(X) as (search, rows):
+            return quality(search, rows)
+
+    def build_map(self, kind: str, X: Any = None, y: Any = None, **options: Any) -> Any:
+        """Return a value for each neuron, as a (rows, cols) array.
+
+        Parameters
+        ----------
+        kind : str
+            - "distance": the U-matrix, the mean distance from a prototype to its neighbours'.
+            - "hit": the number of rows.
+            - "component": the prototypes' values of ``feature=``, an index or a name.
+            - "classification": the majority label of `y`, masked where there is none. The
+              neighbours break a tie.
+            - "metric": the ``reduction=`` "mean", "std", "median", "min" or "max" of `y`.
+            - "score": ``std / sqrt(n) * ln(N / n)`` of a neuron's n targets among N; lower is
+              more reliable.
+            - "rank": the place of the mean of `y`, or of ``by="std"``; 1 is the lowest.
+        X : table, optional
+            The rows. By default they are those of `labels_`.
+        y : array, optional
+            A label or target for each row, matched by position. Missing ones are left out.
+
+        Returns
+        -------
+        array of shape (rows, cols), or (rows, cols, k) for k columns of targets
+            NaN where a neuron has too few rows.
+        """
+        check_is_fitted(self)
+        Reader({"kind": kind}).choice("kind", maps.KINDS)
+        defaults: dict[str, Any] = _MAP_OPTIONS.get(kind, {})  # type: ignore[assignment]
+        if unknown := sorted(options.keys() - defaults.keys()):
+            raise TypeError(f"The {kind!r} map takes no option {unknown[0]!r}.")
+        options = defaults | options
+        values: Any
+        if kind == "component":
+            values = self.codebook_[..., self._feature_index(options["feature"])].ravel().copy()
+        elif kind == "distance":
+            with own_threads():
+                state = self._trained()
+                steps = neighbor_distances(state.metric, state.prototypes, self.grid_.adjacent)
+                values = steps.nanmean(dim=1).numpy()
+        else:
+            labels = self.labels_ if X is None else as_array(self.predict(X))
+            values = self._summarise_rows(kind, labels, y, options)
+        values = values.reshape(*self.grid_.shape, *values.shape[1:])
+        return (
+            values
+            if kind == "classification"
+            else Table(X, values).result(torch.from_numpy(values))
+        )
+
+    def cluster(
+        self,
+        method: str = "kmeans",
+        n_clusters: int | None = None,
+        feature_space: str = "weights",
+        weighting: str = "hits",
+        **options: Any,
+    ) -> clustering.Clustering:
+        """Cluster the neurons that hold rows, and give each empty one a neighbour's cluster.
+
+        Parameters
+        ----------
+        method : {"kmeans", "gmm", "hdbscan", "ward"}, default="kmeans"
+            "ward" merges only along the grid, so each cluster is one region. "hdbscan" finds
+            clusters of any shape, and their number.
+        n_clusters : int, optional
+            By default the clearest number from 2 to ``max_clusters=12``.
+        feature_space : {"weights", "positions", "combined"}, default="weights"
+            Cluster neurons by the scaled mean of their rows, by their place on the grid, or both.
+        weighting : {"hits", "equal"}, default="hits"
+            Count neurons by their rows, or alike, which gives rare populations more say.
+            "hdbscan" always counts them alike.
+        **options
+            `max_clusters`, `random_state` (default 0), and parameters of scikit-learn's `KMeans`,
+            `GaussianMixture` or `HDBSCAN`.
+
+        Returns
+        -------
+        Clustering
+        """
+        read = Reader(locals() | {"max_clusters": 12} | options)
+        read.whole("max_clusters", 2)
+        with own_threads(), single_threaded_libraries():
+            return clustering.cluster(
+                copy.copy(self),
+                self._trained(),
+                read.choice("method", clustering.METHODS),
+                read.whole("n_clusters", 1, None),
+                read.choice("feature_space", clustering.FEATURE_SPACES),
+                read.choice("weighting", clustering.WEIGHTINGS),
+                **options,
+            )
+
+    def collect_samples(
+        self,
+        queries: Any,
+        *,
+        retrieval_mode: str = "bmu_neighborhood_knn",
+        neighborhood_order: int = 1,
+        min_samples: int = 50,
+        labels: Any = None,
+    ) -> list[Any]:
+        """Find past rows like each query, for just-in-time learning.
+
+        Parameters
+        ----------
+        queries : table of shape (n, d), or one row of shape (d,)
+            The rows to find the like of.
+        retrieval_mode : str, default="bmu_neighborhood_knn"
+            "bmu_only" takes the rows of the query's BMU, and "bmu_neighborhood" adds those of its
+            neighbours. "bmu_neighborhood_knn" then adds further neurons' rows, nearest prototype
+            first, until there are `min_samples` or no more.
+        neighborhood_order : int, default=1
+            The order of that neighbourhood.
+        min_samples : int, default=50
+            See `retrieval_mode`.
+        labels : array of shape (m,), optional
+            ``predict(history)``, to retrieve from other rows than those of `labels_`.
+
+        Returns
+        -------
+        list of arrays
+            The row numbers for each query, those of its BMU first.
+        """
+        read = Reader(locals())
+        mode = retrieval.MODES.index(read.choice("retrieval_mode", retrieval.MODES))
+        order = read.whole("neighborhood_order", 0) * (mode > 0)
+        least = read.whole("min_samples", 0) * (mode > 1)
+        with self._query(as_one_row(queries)) as (search, rows):
+            index = self._index_of(labels)
+
+            def collect(chunk: Chunk) -> list[Any]:
+                found, sizes = index.rows_of(
+                    retrieval.retrieve_neurons(search, chunk, index, order, least)
+                )
+                flat = rows.table.result(torch.from_numpy(found))
+                return [flat[start:stop] for start, stop in pairwise([0, *sizes.cumsum().tolist()])]
+
+            size = retrieval.query_chunk_size(order, least, self.grid_.n_neurons)
+            return [found for part in rows.map(collect, size) for found in part]
+
+    def _index_of(self, labels: Any) -> retrieval.RowIndex:
+        n_neurons = self.grid_.n_neurons
+        if labels is None:
+            if not len(self.labels_):
+                raise ValueError("This map has seen no rows. Pass labels=som.predict(history).")
+            return self._row_index.of(self.labels_, n_neurons)
+        labels = as_array(labels)
+        whole = labels.ndim == 1 and labels.dtype.kind in "iu"
+        if not whole or labels.min(initial=0) < -1 or labels.max(initial=0) >= n_neurons:
+            raise ValueError("labels must be this map's neuron for each row: som.predict(history).")
+        return retrieval.RowIndex.of(labels.astype(np.int64, copy=False), n_neurons)
+
+    def _summarise_rows(self, kind: str, labels: Indices, y: Any, options: dict[str, Any]) -> Any:
+        n_neurons = self.grid_.n_neurons
+        if not len(labels):
+            raise ValueError(f"This map has seen no rows. Pass X for the {kind!r} map.")
+        if kind == "hit":
+            return maps.hits(labels, n_neurons)
+        if y is None:
+            raise ValueError(
+                f"The {kind!r} map needs y, a value for each row: build_map({kind!r}, X, y)."
+            )
+        if kind == "classification":
+            classes, codes = read_labels(y, len(labels))
+            winners = maps.majority(self.grid_, labels, codes, len(classes))
+            return np.ma.array(
+                np.append(classes, np.zeros(1, classes.dtype))[winners], mask=winners < 0
+            )
+        summary: Any = {
+            "metric": maps.reduce_target,
+            "score": maps.score_target,
+            "rank": maps.rank_target,
+        }[kind]
+        of_column = partial(summary, labels, n_neurons=n_neurons, **options)
+        return np.apply_along_axis(of_column, 0, read_targets(y, len(labels)))
+
+    def _feature_index(self, feature: Any) -> int:
+        names = list(getattr(self, "feature_names_in_", []))
+        if isinstance(feature, str) and feature in names:
+            return names.index(feature)
+        if is_whole(feature) and -self.n_features_in_ <= feature < self.n_features_in_:
+            return int(feature)
+        known = f" or one of {names}" if names else ""
+        raise ValueError(
+            f"feature must be an index below {self.n_features_in_}{known}, got {feature!r}."
+        )

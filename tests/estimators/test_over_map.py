@@ -1,0 +1,187 @@
+"""The thin estimators."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
+
+from somatlas import SOM, JITLRegressor, SOMClassifier, SOMClustering, SOMOutlierDetector
+
+import reference
+
+ESTIMATORS = [SOMClustering(), SOMClassifier(), JITLRegressor(), SOMOutlierDetector()]
+
+
+@pytest.mark.filterwarnings("ignore::somatlas.ScaleWarning")
+@parametrize_with_checks(ESTIMATORS)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
+def test_column_names(estimator):
+    check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+
+
+@pytest.mark.parametrize("metric", reference.METRICS)
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
+def test_gaps_tensors_and_any_map(estimator, metric, rng):
+    X = reference.with_gaps(rng.normal(size=(200, 5)), rng)
+    y = (X[:, 0] > 0).astype(int)
+    som = SOM((6, 5), topology="hexagonal", pbc=True, metric=metric)
+    model = clone(estimator).set_params(som=som).fit(torch.tensor(X), torch.tensor(y))
+    assert not hasattr(som, "codebook_")
+    predicted = model.predict(torch.tensor(X))
+    assert isinstance(predicted, torch.Tensor)
+    assert_array_equal(predicted, model.predict(X))
+    assert np.isfinite(model.predict(X[model.som_.labels_ >= 0])).all()
+
+
+def test_classifier_is_close_to_nearest_neighbours(digits):
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    ours, theirs = (
+        cross_val_score(model, digits.data, digits.target, cv=folds).mean()
+        for model in (SOMClassifier(), KNeighborsClassifier())
+    )
+    assert ours > theirs - 0.03
+
+
+@pytest.mark.parametrize(
+    "y", [["b", "a"], [True, False], np.float32([9, 7]), np.array([9, 7], object)], ids=str
+)
+def test_an_empty_neuron_borrows_from_the_nearest_that_had_rows(y):
+    som = SOM(init=[[[0], [5], [10]]], sigma=0, n_epochs=1)
+    model = SOMClassifier(som).fit([[0], [10]], y)
+    assert_array_equal(model.som_.predict([[4], [6]]), [1, 1])
+    assert_array_equal(model.predict([[4], [6]]), y)
+    assert model.predict([[4]]).dtype == np.asarray(y).dtype
+    assert_allclose(model.predict_proba([[4], [np.nan]]), [[0, 1], [0.5, 0.5]])
+
+
+def curved(X):
+    return np.c_[np.sin(2 * X[:, 0]) + X[:, 1] ** 2, 1000 * X[:, 2]]
+
+
+def test_jitl_follows_curves_and_lines_with_two_targets(rng):
+    X, new = rng.uniform(-2, 2, (4000, 3)), rng.uniform(-1.8, 1.8, (200, 3))
+    mean, std = JITLRegressor().fit(X, curved(X)).predict(new, return_std=True)
+    assert mean.shape == std.shape == (200, 2)
+    assert (np.abs(mean - curved(new)).mean(axis=0) < [0.1, 0.01]).all()
+
+
+def test_jitl_equals_a_weighted_ridge_on_the_nearest_rows(rng):
+    X, y, query = rng.normal(size=(80, 3)), rng.normal(size=80), rng.normal(size=3) / 2
+    distances = np.linalg.norm(X - query, axis=1)
+    near = distances.argsort()[:20]
+    w = np.exp(-3 * (distances[near] / distances[near[-1]]) ** 2)
+    w /= w.sum()
+    A, offset = X[near] - w @ X[near], query - w @ X[near]
+    covariance = A.T * w @ A
+    penalty = 0.3 * (np.trace(covariance) / 3 + 1e-3 * offset @ offset)
+    expected = w @ y[near] + offset @ np.linalg.solve(
+        covariance + penalty * np.eye(3), A.T * w @ y[near]
+    )
+    model = JITLRegressor(SOM(), n_neighbors=20, alpha=0.3).fit(X, y)
+    assert model.predict([query]) == pytest.approx(expected)
+
+
+def test_jitl_std_follows_the_noise(rng):
+    X = rng.uniform(-1, 1, (6000, 2))
+    y = X[:, 1] + rng.normal(size=6000) * np.where(X[:, 0] > 0, 1, 0.1)
+    mean, std = JITLRegressor().fit(X[:5000], y[:5000]).predict(X[5000:], return_std=True)
+    assert 0.9 < (np.abs(y[5000:] - mean) < 2 * std).mean() < 0.98
+    assert np.median(std[X[5000:, 0] < 0]) == pytest.approx(0.1, rel=0.2)
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 300])
+@pytest.mark.parametrize("alpha", ["auto", 0])
+def test_jitl_is_never_wild(n, alpha, rng):
+    X = np.outer(rng.integers(3, size=n), np.ones(8)) + rng.normal(0, 1e-9, (n, 8))
+    model = JITLRegressor(alpha=alpha).fit(X, rng.random(n))
+    mean, std = model.predict(rng.normal(0, 100, (50, 8)), return_std=True)
+    assert ((mean >= -0.5) & (mean <= 1.5)).all()
+    assert np.isfinite(std).all()
+
+
+def test_jitl_history_grows_and_forgets(rng):
+    def batch(n, level):
+        return pd.DataFrame(rng.random((n, 2)), columns=["a", "b"]), np.full(n, level)
+
+    model, queries = JITLRegressor(max_history=200).fit(*batch(300, 0.0)), batch(5, 0)[0]
+    assert model.n_history_ == 200
+    first, twin = model.som_, copy.copy(model.partial_fit(*batch(10, 0.0)))
+    model.partial_fit(*batch(20, 1.0))
+    expected = model.predict(queries)
+    twin.partial_fit(*batch(20, 9.0))
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(queries), expected)
+    assert model.som_ is first
+    for _ in range(9):
+        model.partial_fit(*batch(20, 1.0))
+    assert model.som_ is not first
+    assert model.n_history_ == 200
+    assert_allclose(model.predict(queries), 1)
+    with pytest.raises(ValueError, match="2 targets"):
+        model.partial_fit(queries, np.ones((5, 2)))
+
+
+def plant(rng, modes):
+    """Eight sensors driven by two hidden variables, about each row's operating point."""
+    fixed = np.random.default_rng(5)
+    levels, mixing = fixed.normal(0, 8, (4, 8)), fixed.normal(size=(2, 8))
+    return (
+        modes @ levels
+        + rng.normal(size=(len(modes), 2)) @ mixing
+        + rng.normal(0, 0.2, (len(modes), 8))
+    )
+
+
+@pytest.mark.parametrize("shares", [[1, 1, 1, 1], [10, 10, 10, 1]])
+def test_detector_flags_rows_between_modes_that_ran_one_after_another(shares, rng):
+    modes = np.eye(4).repeat(np.array(shares) * 3000 // sum(shares), axis=0)
+    detector = SOMOutlierDetector(contamination=0.02).fit(plant(rng, modes))
+    assert 0.003 < (detector.predict(plant(rng, modes)) < 0).mean() < 0.05
+    between = (modes + np.roll(modes, 1, axis=1)) / 2
+    assert (detector.predict(plant(rng, between)) < 0).mean() > 0.97
+
+
+def test_contributions_name_the_faulty_sensor(rng):
+    modes = np.eye(4)[rng.integers(4, size=2000)]
+    frame = pd.DataFrame(plant(rng, modes), columns=list("abcdefgh")).assign(fixed=0.1)
+    detector = SOMOutlierDetector(contamination=0.01).fit(frame)
+    fresh = frame.assign(**dict(zip("abcdefgh", plant(rng, modes).T, strict=True)))
+    for name, shift in (("c", 3), ("fixed", 0.01)):
+        faulty = fresh.assign(**{name: fresh[name] + shift})
+        parts = detector.contributions(faulty)
+        assert (parts.idxmax(axis=1) == name).mean() > 0.95
+        assert (detector.predict(faulty) < 0).mean() > 0.95
+        assert_allclose(parts.max(axis=1), -detector.score_samples(faulty))
+    gapped = fresh.mask(rng.random(fresh.shape) < 0.15)
+    assert (detector.predict(gapped) < 0).mean() < 0.03
+    assert detector.contributions(gapped).isna().equals(gapped.isna())
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (SOMClassifier(som=3), "som must be"),
+        (JITLRegressor(n_neighbors=0), "n_neighbors must be"),
+        (JITLRegressor(alpha=-1), "alpha must be"),
+        (SOMOutlierDetector(contamination=0), "above 0"),
+        (SOMOutlierDetector(contamination=0.7), "0 to 0.5"),
+    ],
+    ids=str,
+)
+def test_bad_parameters(estimator, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(np.eye(4), [0, 1, 0, 1])
