@@ -1,24 +1,46 @@
 """Fast, exact self-organizing maps on PyTorch, with a scikit-learn interface."""
 
-from somatlas.analysis.clustering import Clustering
-from somatlas.compilation import compile_kernels
-from somatlas.estimators.classifier import SOMClassifier
-from somatlas.estimators.clusterer import SOMClustering
-from somatlas.estimators.jitl import JITLRegressor
-from somatlas.estimators.outliers import SOMOutlierDetector
-from somatlas.estimators.som import SOM
-from somatlas.grid import Grid
-from somatlas.training.loop import ScaleWarning
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from somatlas import plot as plot
+    from somatlas.analysis.clustering import Clustering as Clustering
+    from somatlas.compilation import compile_kernels as compile_kernels
+    from somatlas.estimators.classifier import SOMClassifier as SOMClassifier
+    from somatlas.estimators.clusterer import SOMClustering as SOMClustering
+    from somatlas.estimators.jitl import JITLRegressor as JITLRegressor
+    from somatlas.estimators.outliers import SOMOutlierDetector as SOMOutlierDetector
+    from somatlas.estimators.som import SOM as SOM
+    from somatlas.explorer import explore as explore
+    from somatlas.grid import Grid as Grid
+    from somatlas.training.loop import ScaleWarning as ScaleWarning
 
 __version__ = "0.1.0"
-__all__ = [
-    "SOM",
-    "Clustering",
-    "Grid",
-    "JITLRegressor",
-    "SOMClassifier",
-    "SOMClustering",
-    "SOMOutlierDetector",
-    "ScaleWarning",
-    "compile_kernels",
-]
+
+# Each name loads on first use, so that the command can answer --help without importing torch.
+_HOMES = {
+    "SOM": "estimators.som",
+    "SOMClustering": "estimators.clusterer",
+    "SOMClassifier": "estimators.classifier",
+    "JITLRegressor": "estimators.jitl",
+    "SOMOutlierDetector": "estimators.outliers",
+    "Clustering": "analysis.clustering",
+    "Grid": "grid",
+    "ScaleWarning": "training.loop",
+    "compile_kernels": "compilation",
+    "explore": "explorer",
+    "plot": "plot",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'somatlas' has no attribute {name!r}")
+    module = import_module(f"somatlas.{_HOMES[name]}")
+    return module if _HOMES[name] == name else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -131,6 +131,30 @@ class Grid:
             dr, du = np.array([[0, 0, 1, -1, 1, 1, -1, -1], [1, -1, 0, 0, 1, -1, 1, -1]])
         return self._planar(dr, du), self._shifted(dr, du, None)
 
+    def outlines(self) -> Floats:
+        """Return the corners of every neuron's cell, as a (neurons, corners, 2) array."""
+        corners = 6 if self.hexagonal else 4
+        angles = np.pi * (2 * np.arange(corners) + 1) / corners
+        radius = 0.5 / np.cos(np.pi / corners)
+        return self.positions[:, None] + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+    def borders(self, labels: ArrayLike) -> Floats:
+        """Return the cells' edges that part different `labels`, as an (edges, 2, 2) array.
+
+        An edge on the seam of a torus appears on both sides of the map.
+        """
+        flat, (steps, around) = np.ravel(labels), self.compass()
+        sides = 6 if self.hexagonal else 4
+        steps, around = steps[:sides], around[:, :sides]
+        neuron, side = np.nonzero((around >= 0) & (flat[around] != flat[:, None]))
+        start, other = self.positions[neuron], around[neuron, side]
+        across_seam = np.abs(start + steps[side] - self.positions[other]).max(axis=1) > 0.1
+        middle, along = (
+            start + steps[side] / 2,
+            steps[side, ::-1] * [-1, 1] * np.tan(np.pi / sides) / 2,
+        )
+        return np.stack([middle - along, middle + along], axis=1)[across_seam | (neuron < other)]
+
     def unrolled(self, xy: Floats) -> Floats:
         """Return positions as points for Euclidean methods: on a torus, each axis is a circle."""
         if not self.pbc:

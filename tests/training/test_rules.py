@@ -76,6 +76,7 @@ def test_orders_and_weights(algorithm, metric, kernel, layout, shape, order, fin
 @pytest.mark.parametrize("shape", [(1, 41), (41, 1), (14, 23)])
 def test_long_sides_are_smoothed_in_blocks(shape, pbc, kernel, rng, monkeypatch):
     monkeypatch.setattr(smoothing, "_BLOCK", 6)
+    monkeypatch.setattr(smoothing, "_SMALL_PRODUCT", 0)
     X, start = rng.normal(size=(40, 2)), rng.normal(0, 0.4, (*shape, 2))
     check_epoch(X, start, "batch", neighborhood=kernel, pbc=pbc)
 

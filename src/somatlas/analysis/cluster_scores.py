@@ -72,10 +72,16 @@ def dispersion_scores(points: Floats, weights: Floats, labels: Indices) -> dict[
 
 def connectedness(grid: Grid, labels: Indices, weights: Floats, n_clusters: int) -> Floats:
     """Return the share of each cluster's weight that lies in its largest piece on the grid."""
-    graph = adjacency(grid, (labels[grid.adjacent] == labels[:, None]).astype(np.float64))
-    graph.eliminate_zeros()
-    _, piece = connected_components(graph, directed=False)
+    piece = pieces(grid, labels)
     largest, members = np.zeros(n_clusters), labels >= 0
     np.maximum.at(largest, labels[members], np.bincount(piece, weights)[piece[members]])
     shares: Floats = largest / np.bincount(labels[members], weights[members], n_clusters)
     return shares
+
+
+def pieces(grid: Grid, labels: Indices) -> Indices:
+    """Return a number for each neuron that it shares with its connected region of equal labels."""
+    graph = adjacency(grid, (labels[grid.adjacent] == labels[:, None]).astype(np.float64))
+    graph.eliminate_zeros()
+    piece: Indices = connected_components(graph, directed=False)[1]
+    return piece

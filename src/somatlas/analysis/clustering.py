@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +63,7 @@ class Clustering:
     connectedness: Floats
     silhouettes: Floats
     neuron_weights: Floats
-    som: Any = field(default=None)  # the map as it was, whatever it has learned since
+    som: Any  # the map as it was, whatever it has learned since
 
     def predict(self, X: Any) -> Any:
         """Return the cluster of each row of `X`."""
@@ -90,6 +90,9 @@ class _Neurons(NamedTuple):
 
     def held(self) -> tuple[Floats, Floats]:
         return self.points[self.occupied], self.weights[self.occupied]
+
+    def distinct(self) -> int:
+        return len(np.unique(self.held()[0], axis=0))
 
     def extend(self, labels: Indices) -> Indices:
         """Give each empty neuron the label of the nearest occupied one."""
@@ -146,8 +149,13 @@ def _place_neurons(trained: Trained, feature_space: str, weighting: str) -> _Neu
     return _Neurons(grid, np.concatenate(parts, axis=1), weights)
 
 
+def most_clusters(trained: Trained, feature_space: str) -> int:
+    """Return the highest number of clusters that a map's neurons can be cut into."""
+    return _place_neurons(trained, feature_space, "hits").distinct()
+
+
 def _counts_to_try(neurons: _Neurons, n_clusters: int | None, max_clusters: int) -> range:
-    distinct = len(np.unique(neurons.held()[0], axis=0))
+    distinct = neurons.distinct()
     if n_clusters is None:
         most = min(max_clusters, max(distinct - 1, 2), distinct)
         return range(min(2, most), most + 1)

@@ -11,6 +11,8 @@ from torch import Tensor
 from somatlas.data.table import read_table
 from somatlas.grid import Floats, Indices
 
+_MOST_NUMBERED_CLASSES = 30
+
 
 def as_array(y: Any) -> NDArray[Any]:
     """Return a column or a table as NumPy, by position, whatever its index."""
@@ -71,3 +73,29 @@ def _equals_itself(label: Any) -> bool:
     """Return False for NaN, NaT and pandas' NA, whose comparison is not even a bool."""
     same = label == label
     return isinstance(same, bool | np.bool_) and bool(same)
+
+
+def is_categorical(y: Any) -> bool:
+    """Return whether `y` reads as labels: text, flags, categories, or a few whole numbers."""
+    values = as_array(y)
+    if values.shape[1:] not in ((), (1,)):
+        return False
+    if "categor" in str(getattr(y, "dtype", "")).lower() or values.dtype.kind == "b":
+        return True
+    try:
+        numbers = read_targets(y, len(values))
+    except (TypeError, ValueError):
+        return True
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, max(len(values) // 2, 2))
+    return few and not (distinct % 1).any()
+
+
+def target_names(y: Any, count: int = 1) -> list[str]:
+    """Return a name for each of the `count` columns of `y`."""
+    if hasattr(y, "columns"):
+        return [str(name) for name in y.columns]
+    name = getattr(y, "name", None)
+    if count == 1:
+        return ["target" if name in (None, "") else str(name)]
+    return [f"target {number}" for number in range(count)]

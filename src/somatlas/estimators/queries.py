@@ -148,6 +148,12 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Return ``n_features_in_`` and any ``feature_names_in_``."""
         return {name: value for name, value in vars(self).items() if name.endswith("_in_")}
 
+    def _feature_names(self) -> list[str]:
+        """Return the features' names, or stand-ins for them."""
+        check_is_fitted(self)
+        numbered = (f"feature {index}" for index in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
+
     def _trained(self) -> Trained:
         """Return the map's state, with the codebook as it is now."""
         check_is_fitted(self)

@@ -16,7 +16,8 @@ def batch_update(prototypes: Tensor, pull: Pull, bounds: Bounds) -> Tensor:
     if pull.repels:
         return _step(prototypes, pull, 1.0, pull.size, bounds)
     means = (pull.values / pull.weight).clamp_(*bounds)  # undoes rounding, nothing more
-    return torch.where(pull.weight > _LEAST_REACH, means, prototypes)
+    reached = pull.weight > _LEAST_REACH
+    return means if reached.all() else torch.where(reached, means, prototypes)
 
 
 def minibatch_update(prototypes: Tensor, pull: Pull, bounds: Bounds, rate: float) -> Tensor:

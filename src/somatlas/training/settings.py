@@ -106,8 +106,13 @@ class Settings:
 
     def sigma_on(self, grid: Grid) -> Schedule:
         """Return the schedule of sigma for `grid`."""
-        # A random start has to be ordered across the whole map; a torus is half as far across.
-        span = max(grid.shape) * (0.5 if self.starts_at_random else 0.25) * (0.7 if grid.pbc else 1)
+        if self.starts_at_random:  # it has to be ordered across the whole map
+            share = 0.35 if grid.pbc else 0.5
+        elif grid.pbc:
+            share = 0.175
+        else:  # on a large map, a wide kernel would only shrink a start that is in order already
+            share = 0.25 * min((900 / grid.n_neurons) ** 0.3, 1.0)
+        span = share * max(grid.shape)
         # On a tiny map every neuron is a cluster of its own, which neighbours must not blur.
         narrow = min(max((max(grid.shape) - 1) / 7, 0.25), 1.0)
         width = self.kernel.relative_width

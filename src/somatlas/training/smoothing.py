@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.grid import Grid
+from somatlas.grid import Grid, Indices
 from somatlas.training.kernels import Kernel
 
+# NumPy multiplies small matrices in half torch's time, and up to here on the calling thread.
+_SMALL_PRODUCT = 2**18
 _BLOCK = 512  # the side of the largest piece of a convolution matrix
 
 
@@ -35,8 +39,7 @@ def smooth(grid: Grid, kernel: Kernel, sigma: float, totals: Tensor, n_features:
         down, across = kernel(rho[:, width - 1], sigma), kernel(rho[height - 1], sigma)
         if beyond is not None:
             down[beyond[:, width - 1]] = across[beyond[height - 1]] = 0
-        lattice = _convolve(down, lattice.flatten(1)).view(height, width, -1)
-        lattice = _convolve(across, lattice)
+        lattice = _convolve(across, _convolve(down, lattice.transpose(0, 1)).transpose(0, 1))
     else:
         table = kernel(rho, sigma) if beyond is None else kernel(rho, sigma).masked_fill(beyond, 0)
         lattice, size = _convolve_by_lines(table, lattice, n_features, kernel.repels(table))
@@ -50,6 +53,8 @@ def smooth(grid: Grid, kernel: Kernel, sigma: float, totals: Tensor, n_features:
 def _convolve(profile: Tensor, values: Tensor) -> Tensor:
     """Convolve along the last axis but one; `profile` has offset 0 in its middle."""
     length = values.shape[-2]
+    if values.is_cpu and length**2 * values.shape[-1] <= _SMALL_PRODUCT:
+        return torch.from_numpy(profile.numpy()[_offsets(length)] @ values.numpy())
     flipped = profile.unfold(0, length, 1)  # a view of the convolution matrix, upside down
     if length <= _BLOCK:
         return flipped.flip(0) @ values
@@ -65,6 +70,12 @@ def _convolve(profile: Tensor, values: Tensor) -> Tensor:
                     band[:, span].flip(0) @ values[..., span, :]
                 )
     return result
+
+
+@lru_cache(maxsize=32)
+def _offsets(length: int) -> Indices:
+    """Return the place in a profile of each entry of its convolution matrix."""
+    return np.arange(length) - np.arange(length)[:, None] + (length - 1)
 
 
 def _convolve_by_lines(

@@ -1,0 +1,40 @@
+"""Figures of a fitted map, on matplotlib.
+
+Each function takes the map first, accepts `ax` and matplotlib's style keywords, and returns the
+Axes, or the Figure where there are several panels. None shows, saves or restyles anything. A
+map's data coordinates are those of `SOM.transform`, with row 0 at the bottom.
+"""
+
+from somatlas.plot.charts import compare_clusterings, elbow, learning_curves, silhouette
+from somatlas.plot.gallery import save_all
+from somatlas.plot.maps import (
+    classification_map,
+    cluster_borders,
+    cluster_map,
+    component_planes,
+    distance_map,
+    hit_map,
+    metric_map,
+    rank_map,
+    score_map,
+)
+from somatlas.plot.rows import samples, trajectory
+
+__all__ = [
+    "classification_map",
+    "cluster_borders",
+    "cluster_map",
+    "compare_clusterings",
+    "component_planes",
+    "distance_map",
+    "elbow",
+    "hit_map",
+    "learning_curves",
+    "metric_map",
+    "rank_map",
+    "samples",
+    "save_all",
+    "score_map",
+    "silhouette",
+    "trajectory",
+]

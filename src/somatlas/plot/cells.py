@@ -1,0 +1,80 @@
+"""Drawing a map's cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import ListedColormap
+
+from somatlas.analysis.cluster_scores import pieces
+from somatlas.grid import Grid, Indices
+from somatlas.plot.canvas import AS_TYPED, EMPTY, ink_on
+
+
+def draw_cells(ax: Axes, grid: Grid, values: Any, **style: Any) -> PolyCollection:
+    """Colour every cell by its value, as one collection. NaN and masked cells are empty."""
+    style = mpl.cbook.normalize_kwargs(style, PolyCollection)
+    cmap = mpl.colormaps.get_cmap(style.pop("cmap", None)).with_extremes(bad=EMPTY)
+    limits, outlines = (style.pop("vmin", None), style.pop("vmax", None)), grid.outlines()
+    # An edge in the cell's own colour closes the hairlines that antialiasing would leave.
+    cells = PolyCollection(
+        outlines, **{"edgecolor": "face", "linewidth": 0.3, "cmap": cmap} | style
+    )  # type: ignore[arg-type]
+    cells.set_array(np.ma.masked_invalid(np.ma.ravel(values).astype(np.float64)))
+    cells.set_clim(*limits)
+    cells.autoscale_None()
+    ax.add_collection(cells, autolim=False)
+    frame_map(ax, grid)
+    return cells
+
+
+def frame_map(ax: Axes, grid: Grid) -> None:
+    """Fit the Axes to the map, with equal units and no axis lines."""
+    corners = grid.outlines().reshape(-1, 2)
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+    ax.set_axis_off()
+
+
+def draw_classes(ax: Axes, grid: Grid, codes: Indices, colors: Sequence[str], **style: Any) -> None:
+    """Give every cell the colour of its class; -1 is empty."""
+    palette = {
+        "cmap": ListedColormap(list(colors) or ["none"]),
+        "vmin": -0.5,
+        "vmax": max(len(colors), 1) - 0.5,
+    }
+    draw_cells(ax, grid, np.ma.masked_less(codes, 0), **style | palette)
+
+
+def mark_regions(
+    ax: Axes, grid: Grid, codes: Indices, marks: Sequence[str], colors: Sequence[str]
+) -> None:
+    """Write each class's mark in the middle of its largest region."""
+    piece = pieces(grid, codes)
+    for code in np.unique(codes[codes >= 0]):
+        cells = grid.positions[piece == np.bincount(piece[codes == code]).argmax()]
+        x, y = cells[np.square(cells - cells.mean(axis=0)).sum(axis=1).argmin()]
+        halo = [patheffects.withStroke(linewidth=2, foreground=colors[code])]
+        font = {"size": "small", "weight": "bold", "color": ink_on(colors[code]), **AS_TYPED}
+        ax.text(x, y, marks[code], ha="center", va="center_baseline", path_effects=halo, **font)
+
+
+def draw_borders(ax: Axes, grid: Grid, labels: Any, **style: Any) -> None:
+    """Draw the edges between cells of different `labels`, to show on any colours."""
+    style = mpl.cbook.normalize_kwargs(style, LineCollection)
+    defaults = {
+        "color": "white",
+        "linewidth": 1.4,
+        "capstyle": "round",
+        "zorder": 3,
+        "clip_on": False,
+    }
+    if "color" not in style:
+        defaults["path_effects"] = [patheffects.withStroke(linewidth=2.2, foreground="0.15")]
+    ax.add_collection(LineCollection(list(grid.borders(labels)), **defaults | style), autolim=False)

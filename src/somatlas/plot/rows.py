@@ -1,0 +1,162 @@
+"""Rows at their places on the map."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
+
+from somatlas.analysis.clustering import Clustering
+from somatlas.data.table import read_table
+from somatlas.data.targets import as_array, is_categorical, read_labels, read_targets, target_names
+from somatlas.estimators.som import SOM
+from somatlas.plot import canvas
+from somatlas.plot.canvas import AS_TYPED
+from somatlas.plot.cells import draw_cells
+from somatlas.plot.maps import class_names, cluster_borders
+
+_UNLABELLED = "0.55"
+_RASTER_FROM = 5000  # marks; more make a vector file slow to open
+
+
+def samples(
+    som: SOM,
+    X: Any,
+    y: Any = None,
+    *,
+    categorical: bool | None = None,
+    max_rows: int = 30_000,
+    ax: Any = None,
+    clusters: Clustering | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw rows at their `embed` positions, over a faint U-matrix.
+
+    Parameters
+    ----------
+    som : SOM
+        A fitted map.
+    X : table
+        The rows.
+    y : array, optional
+        A label or a value for each row, to colour it by.
+    categorical : bool, optional
+        Whether `y` holds labels. By default text, flags and up to 30 whole numbers do.
+    max_rows : int, default=30000
+        Of more rows than this, a sample is drawn, and the title says so.
+    ax, clusters
+        As in `distance_map`.
+    **style
+        For `Axes.scatter`.
+
+    Returns
+    -------
+    Axes
+    """
+    table = read_table(X)
+    count = len(table.values)
+    # In random order, so that no class is drawn on top of the others.
+    shown = np.random.default_rng(0).permutation(count)[:max_rows]
+    xy = as_array(som.embed(table.select(shown)))
+    style = mpl.cbook.normalize_kwargs(style, PathCollection)
+    size = float(np.clip(12_000 / len(shown), 2, 24))
+    look: dict[str, Any] = {
+        "s": size,
+        "clip_on": False,
+        "linewidth": 0,
+        "zorder": 2,
+        "rasterized": len(shown) > _RASTER_FROM,
+    }
+    name = "" if y is None else target_names(y)[0]
+    if y is not None and (is_categorical(y) if categorical is None else categorical):
+        classes, codes = read_labels(y, count)
+        colors = [*canvas.class_colors(len(classes), style.pop("cmap", None)), _UNLABELLED]
+        entries = class_names(classes) + ["no label"] * bool((codes < 0).any())
+        axes = _backdrop(som, ax, clusters, canvas.size_with_legend(som.grid_, entries, name))
+        axes.scatter(
+            xy[:, 0], xy[:, 1], **look | {"c": to_rgba_array(colors)[codes[shown]]} | style
+        )
+        canvas.add_legend(axes, entries, colors[: len(entries)], name)
+    elif y is not None:
+        values = read_targets(y, count).reshape(count, -1)
+        if values.shape[1] != 1:
+            raise ValueError(f"Rows take their colour from one column of y, not {values.shape[1]}.")
+        cmap = mpl.colormaps.get_cmap(style.pop("cmap", None)).with_extremes(bad=_UNLABELLED)
+        axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.3))
+        look |= {"c": values[shown, 0], "cmap": cmap, "plotnonfinite": True}
+        canvas.add_colorbar(
+            axes, axes.scatter(xy[:, 0], xy[:, 1], **look | style), canvas.wrap(name, 36)
+        )
+    else:
+        axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 0.2))
+        color: dict[str, Any] = (
+            {}
+            if style.keys() & {"c", "color", "facecolor"}
+            else {"color": canvas.class_colors(1)[0]}
+        )
+        axes.scatter(xy[:, 0], xy[:, 1], **look | color | style)
+    axes.set_title(f"{len(shown):,} of {count:,} rows" if count > len(shown) else f"{count:,} rows")
+    return axes
+
+
+def trajectory(
+    som: SOM, X: Any, *, ax: Any = None, clusters: Clustering | None = None, **style: Any
+) -> Axes:
+    """Draw the path of a time series `X` over the map; `style` is for its `LineCollection`.
+
+    On a torus the path takes the short way across the seam. A row without a BMU breaks it.
+    """
+    xy, grid = as_array(som.embed(X)), som.grid_
+    start, end, time = xy[:-1], xy[1:], np.arange(1, len(xy)) - 0.5
+    if grid.pbc:  # a step across the seam leaves on one side and arrives on the other
+        jump = np.round((end - start) / grid.period) * grid.period
+        crosses = np.nan_to_num(jump).any(axis=1)
+        start, end = np.r_[start, (start + jump)[crosses]], np.r_[end - jump, end[crosses]]
+        time = np.r_[time, time[crosses]]
+    whole = ~np.isnan(start + end).any(axis=1)
+    crowd = min((300 / len(xy)) ** 0.4, 1.0)
+    look: dict[str, Any] = {
+        "linewidth": 1.3 * max(crowd, 0.3),
+        "capstyle": "round",
+        "zorder": 2,
+        "rasterized": len(xy) > _RASTER_FROM,
+    }
+    style = look | mpl.cbook.normalize_kwargs(style, LineCollection)
+    path = LineCollection(list(np.stack([start, end], axis=1)[whole]), array=time[whole], **style)
+    path.set_clim(0, max(len(xy) - 1, 1))
+    axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.2))
+    axes.add_collection(path, autolim=False)
+    placed = np.flatnonzero(~np.isnan(xy[:, 0]))
+    for row, marker in zip((*placed[:1], *placed[-1:]), "os", strict=False):
+        color = path.to_rgba(np.array(row))
+        axes.scatter(
+            xy[row, 0],
+            xy[row, 1],
+            s=60,
+            marker=marker,
+            color=color,
+            edgecolor="white",
+            zorder=4,
+            clip_on=False,
+        )
+    canvas.add_colorbar(axes, path, "Row, from the circle to the square", whole=True)
+    axes.set_title("Trajectory", **AS_TYPED)
+    return axes
+
+
+def _backdrop(som: SOM, ax: Any, clusters: Clustering | None, size: tuple[float, float]) -> Axes:
+    """Return Axes with a faint U-matrix, unless the user's hold a map already."""
+    axes = canvas.panels(ax, 1, size)[0]
+    if not axes.collections:
+        ground, ink = to_rgba_array([mpl.rcParams["axes.facecolor"], mpl.rcParams["text.color"]])
+        faint = LinearSegmentedColormap.from_list(
+            "faint", [ground + s * (ink - ground) for s in (0.03, 0.3)]
+        )
+        draw_cells(axes, som.grid_, som.build_map("distance"), cmap=faint)
+    if clusters is not None:
+        cluster_borders(som, clusters, ax=axes)
+    return axes
