@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint bench
 
 demo: .venv/.dev
-	$(BIN)/python examples/digits.py
+	$(BIN)/somatlas demo --force
 
 test: .venv/.dev
 	$(BIN)/pytest -q

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from somatlas.estimators.som import SOM as SOM
     from somatlas.explorer import explore as explore
     from somatlas.grid import Grid as Grid
+    from somatlas.storage import load as load
     from somatlas.training.loop import ScaleWarning as ScaleWarning
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ _HOMES = {
     "ScaleWarning": "training.loop",
     "compile_kernels": "compilation",
     "explore": "explorer",
+    "load": "storage",
     "plot": "plot",
 }
 __all__ = list(_HOMES)

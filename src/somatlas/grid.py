@@ -136,7 +136,8 @@ class Grid:
         corners = 6 if self.hexagonal else 4
         angles = np.pi * (2 * np.arange(corners) + 1) / corners
         radius = 0.5 / np.cos(np.pi / corners)
-        return self.positions[:, None] + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        outline: Floats = radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        return self.positions[:, None] + outline
 
     def borders(self, labels: ArrayLike) -> Floats:
         """Return the cells' edges that part different `labels`, as an (edges, 2, 2) array.
@@ -153,7 +154,10 @@ class Grid:
             start + steps[side] / 2,
             steps[side, ::-1] * [-1, 1] * np.tan(np.pi / sides) / 2,
         )
-        return np.stack([middle - along, middle + along], axis=1)[across_seam | (neuron < other)]
+        edges: Floats = np.stack([middle - along, middle + along], axis=1)[
+            across_seam | (neuron < other)
+        ]
+        return edges
 
     def unrolled(self, xy: Floats) -> Floats:
         """Return positions as points for Euclidean methods: on a torus, each axis is a circle."""

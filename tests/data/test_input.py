@@ -149,3 +149,12 @@ def test_features_are_checked():
     assert not hasattr(som.fit(X), "feature_names_in_")
     with pytest.raises(ValueError, match="2 features, but SOM is expecting 3"):
         som.predict(torch.ones(4, 2))
+
+
+def test_numeric_column_names_are_kept_and_checked():
+    frame = pd.DataFrame(X, columns=[400.0, 410.0, 420.0])
+    som = SOM().fit(frame)
+    assert_array_equal(som.build_map("component", feature=410), som.codebook_[..., 1])
+    assert_array_equal(som.predict(X), som.predict(frame))
+    with pytest.raises(ValueError, match=r"Column 0 of X is 420\.0, but was 400\.0"):
+        som.predict(frame.iloc[:, ::-1])

@@ -1,6 +1,7 @@
 """The thin estimators."""
 
 import copy
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -185,3 +186,59 @@ def test_contributions_name_the_faulty_sensor(rng):
 def test_bad_parameters(estimator, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(np.eye(4), [0, 1, 0, 1])
+
+
+def test_one_short_episode_does_not_blind_the_detector(rng):
+    X, fresh = rng.normal(size=(2, 2000, 5)) * [0, 1, 1, 1, 1]
+    X[500:580, 0] = fresh[:100, 0] = 1
+    detector = SOMOutlierDetector(contamination=0.01).fit(X.astype(">f8"))
+    assert (detector.predict(fresh) < 0).mean() < 0.04
+    fresh[:, 1] = 5
+    assert (detector.predict(fresh) < 0).mean() > 0.9
+
+
+def test_jitl_doubts_itself_between_set_points(rng):
+    X = rng.integers(0, 3, (3000, 2)).astype(float)
+    model = JITLRegressor().fit(X, X.sum(axis=1) + rng.normal(0, 0.01, 3000))
+    mean, std = model.predict([[1, 1], [1.4, 1.4]], return_std=True)
+    assert std[0] < 0.02
+    assert abs(mean[1] - 2.8) < 2 * std[1]
+
+
+def test_a_crowded_neuron_lends_its_latest_rows(rng):
+    X = np.r_[np.zeros((30_000, 3)), rng.normal(5, 1, (3000, 3))]
+    model = JITLRegressor().fit(X, np.arange(33_000) >= 28_000)
+    assert model.predict([[0, 0, 0]]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
+def test_feature_weights_by_name(estimator, rng):
+    X, y = pd.DataFrame(rng.random((99, 3)), columns=list("abc")), rng.integers(2, size=99)
+    named, placed = (
+        clone(estimator).set_params(som=SOM(feature_weights=weights)).fit(X, y)
+        for weights in (pd.Series({"c": 0, "a": 2}), [2, 1, 0])
+    )
+    if hasattr(estimator, "partial_fit"):
+        named.partial_fit(X + 1, y), placed.partial_fit(X + 1, y)
+    assert_array_equal(named.predict(X), placed.predict(X))
+    with pytest.raises(ValueError, match="'z', which is no column"):
+        SOM(feature_weights={"z": 1}).fit(X)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
+def test_a_forked_child_gets_the_same_answers(estimator, rng):
+    X, y = torch.tensor(rng.normal(size=(40_000, 4))), rng.integers(2, size=10_000)
+    torch.ones(10**6).sum()  # starts torch's own threads, which a child then waits on for ever
+
+    def answers():
+        return clone(estimator).fit(X[:10_000], y).predict(X).numpy()
+
+    expected = answers()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(answers(), expected)
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

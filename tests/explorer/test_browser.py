@@ -151,3 +151,8 @@ def test_a_notebook_gets_the_page_in_a_frame(table):
     shown = explore(SOM().fit(table[0]), *table)._repr_html_()
     assert shown.startswith("<iframe")
     assert shown.count("<") == 2
+
+
+def test_rows_may_have_any_index(table):
+    X = table[0].set_index([table[1], np.arange(200)])
+    assert "@cmd" in explore(SOM().fit(X), X).html

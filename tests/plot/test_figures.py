@@ -238,3 +238,17 @@ def test_bad_requests(som, wine, tmp_path):
         plot.component_planes(som, ax=plt.gca())
     with pytest.raises(ValueError, match="clustering of this map"):
         plot.cluster_map(som, SOM.from_codebook(np.eye(3)[None]).cluster())
+
+
+def test_a_style_for_each_row_stays_with_its_row(som, wine):
+    dots = only(
+        plot.samples(som, wine.data, c=np.arange(178), s=np.arange(178) + 1), PathCollection
+    )
+    assert_allclose(dots.get_offsets(), som.embed(wine.data)[dots.get_array().astype(int)])
+    assert_array_equal(dots.get_sizes(), dots.get_array() + 1)
+
+
+def test_ordered_categories_keep_their_order(som, wine):
+    y = pd.cut(wine.data["hue"], 3, labels=["low", "medium", "high"])
+    texts = plot.classification_map(som, y=y).get_legend().get_texts()
+    assert [text.get_text() for text in texts[:3]] == ["low", "medium", "high"]

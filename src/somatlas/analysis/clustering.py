@@ -42,7 +42,7 @@ class Clustering:
     n_clusters : int
         The number of clusters.
     centers : ndarray of shape (n_clusters, d)
-        The mean of each cluster's rows, in the data's units.
+        The mean of each cluster's rows, in the data's units; under cosine, of their directions.
     scores : dict
         "silhouette", "davies_bouldin", "calinski_harabasz" and "inertia", with each row standing
         at its neuron's place in the feature space; and the mean of `connectedness`.
@@ -116,6 +116,8 @@ def cluster(
     **options: Any,
 ) -> Clustering:
     """Cluster the neurons of `trained`, the state of `som`; `options` go to scikit-learn."""
+    if isinstance(random_state, np.random.Generator):  # which scikit-learn does not take
+        random_state = int(random_state.integers(2**31))
     neurons = _place_neurons(trained, feature_space, weighting)
     if method == "hdbscan":
         if n_clusters is not None:

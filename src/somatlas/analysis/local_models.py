@@ -14,6 +14,7 @@ from somatlas.metrics import Metric
 from somatlas.search.contract import Search
 
 _CANDIDATES = 4  # rows retrieved for each neighbour kept
+_CROWDED = 10  # times a neuron's fair share of the rows; of more, the latest serve
 _PENALTIES = tuple(10.0**power for power in (-6, -3, -2, -1.5, -1, -0.5, 0, 1, 3))
 
 
@@ -34,6 +35,11 @@ def predict_locally(
     past, outcomes = as_tensor(history, CPU), as_tensor(targets, CPU)
     count = min(n_neighbors, len(history))
     wanted = _CANDIDATES * count
+    # An idle plant can put most of its history on one neuron, in rows that are all alike.
+    index = index.latest(_CROWDED * max(count, len(history) // search.grid.n_neurons))
+    few = slice(None, None, len(history) // 1000 + 1)
+    spread = (past[few].var(dim=0, correction=0) * euclidean.gain.cpu().square()).sum().item()
+    steepness = outcomes[few].var(dim=0, correction=0) / (spread or 1)
 
     def predict(raw: Chunk) -> Tensor:
         chunk = raw.prepared(rows.prepare)
@@ -50,7 +56,7 @@ def predict_locally(
                 best = as_tensor(neurons[found, 0], values.device)
                 values = torch.where(values.isnan(), rebuild(search, values, best), values)
             offsets = (past[nearest] - values[:, None].cpu()).mul_(euclidean.gain.cpu())
-            result[found] = _ridge(offsets, outcomes[nearest], distances, alpha)
+            result[found] = _ridge(offsets, outcomes[nearest], distances, alpha, steepness)
         return result.to(rows.device)
 
     size = query_chunk_size(1, wanted, search.grid.n_neurons)
@@ -80,11 +86,14 @@ def _nearest_rows(
     return torch.cat(nearest), torch.cat(distances)
 
 
-def _ridge(offsets: Tensor, targets: Tensor, distances: Tensor, alpha: float | None) -> Tensor:
+def _ridge(
+    offsets: Tensor, targets: Tensor, distances: Tensor, alpha: float | None, steepness: Tensor
+) -> Tensor:
     """Fit the targets on the neighbours' `offsets` from the query, and read the fit at offset 0.
 
     The penalty is relative to the neighbours' own variance. Without `alpha`, several penalties
     are blended by how well each predicts the neighbours when they are left out in turn.
+    `steepness`, each target's usual squared slope, stands in where the neighbours show none.
     """
     horizon = distances[:, -1:].clamp(min=1e-150)
     weights = torch.exp(-3 * (distances / horizon).square())[..., None]
@@ -111,4 +120,7 @@ def _ridge(offsets: Tensor, targets: Tensor, distances: Tensor, alpha: float | N
     low, high = targets.aminmax(dim=1)
     prediction = (shares * values).sum(dim=0).clamp(low - (high - low) / 2, high + (high - low) / 2)
     variance = (shares * (errors + (values - prediction).square())).sum(dim=0)
+    spanned = (toward.square() * variances / (variances + 1e-3 * size + 1e-300)).sum(dim=1)
+    beyond = centre.square().sum(dim=2) - spanned - variances.sum(dim=1)
+    variance += steepness * beyond.clamp(min=0)
     return torch.stack([prediction, variance.sqrt()], dim=1)

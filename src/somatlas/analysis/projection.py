@@ -20,6 +20,18 @@ def look_up(table: Tensor, labels: Tensor) -> Tensor:
     return table[labels].masked_fill_((labels < 0)[:, None], torch.nan)
 
 
+def bmu_distances(search: Search, rows: Rows) -> Tensor:
+    """Return each row's distance to its BMU, the same to the last bit whichever search found it."""
+
+    def measure(chunk: Chunk, matches: Matches) -> Tensor:
+        costs = search.costs(chunk.values, chunk.gaps, matches.best[:, None])[:, 0]
+        return search.metric.finish(
+            costs, search.metric.coverage(chunk.values) if chunk.gaps else None
+        )
+
+    return per_row(search, rows, measure)
+
+
 def all_distances(search: Search, rows: Rows) -> Tensor:
     """Return the distance from every row to every neuron."""
     metric, prototypes = search.metric, search.prototypes

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from somatlas.data.rows import CHUNK_CELLS, as_tensor
 from somatlas.grid import Floats
 
 _MOST_CORRELATED = 1000  # features; beyond this, each is judged on its own
+_UNSEEN_SPREADS = 6
 _SHRINKAGE = 0.01
 
 
@@ -25,8 +27,7 @@ class ResidualModel(NamedTuple):
     def fit(cls, residuals: Floats, floor: Floats) -> ResidualModel:
         """Learn from `residuals`, which may have gaps; no spread is taken to be under `floor`."""
         count, d = residuals.shape
-        present = np.maximum((~np.isnan(residuals)).sum(axis=0), 1)
-        spread = np.maximum(np.sqrt(np.nansum(np.square(residuals), axis=0) / present), floor)
+        spread = np.maximum(root_mean_square(residuals), floor)
         if d > _MOST_CORRELATED:
             return cls(spread, None)
         standard = np.nan_to_num(residuals / spread)
@@ -48,6 +49,26 @@ class ResidualModel(NamedTuple):
         precision = as_tensor(self.precision, residuals.device)
         given_others = _with_expected_gaps(alone, precision) @ precision / precision.diag().sqrt()
         return alone.hypot(given_others).div_(2**0.5)
+
+
+def root_mean_square(residuals: Floats) -> Floats:
+    """Return each feature's typical residual, or 0 if it has none."""
+    present = np.maximum((~np.isnan(residuals)).sum(axis=0), 1)
+    spread: Floats = np.sqrt(np.nansum(np.square(residuals), axis=0) / present)
+    return spread
+
+
+def of_unseen_states(held_out: Floats, fitted: Floats, spread: Floats) -> NDArray[np.bool_]:
+    """Return which rows lie far out when `held_out`, only because their state went with them.
+
+    Such rows are normal, as their `fitted` residuals show, and would blind the threshold.
+    """
+    typical = [np.median(np.nansum(np.square(r / spread), axis=1)) for r in (held_out, fitted)]
+    inflation = np.sqrt(max(typical[0] / (typical[1] or 1), 1))
+    limits = np.maximum(_UNSEEN_SPREADS * inflation * spread, 3 * np.abs(fitted))
+    unseen: NDArray[np.bool_] = np.any(np.abs(held_out) > limits, axis=1)
+    # If most states are new, the future's will be too.
+    return unseen if unseen.mean() < 0.5 else np.zeros_like(unseen)
 
 
 def _with_expected_gaps(values: Tensor, precision: Tensor) -> Tensor:

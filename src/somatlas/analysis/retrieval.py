@@ -29,6 +29,11 @@ class RowIndex(NamedTuple):
         starts = counts.cumsum() - counts + (len(labels) - counts.sum())
         return cls(group_order(labels, n_neurons), starts, counts)
 
+    def latest(self, most: int) -> RowIndex:
+        """Return the index of each neuron's last `most` rows."""
+        counts = np.minimum(self.counts, most)
+        return RowIndex(self.order, self.starts + (self.counts - counts), counts)
+
     def rows_of(self, neurons: Indices) -> tuple[Indices, Indices]:
         """Return the rows of each line of `neurons`, end to end, and how many each line has."""
         counts = self.counts[neurons]

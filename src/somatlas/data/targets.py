@@ -50,7 +50,8 @@ def read_labels(y: Any, count: int) -> tuple[NDArray[Any], Indices]:
     items = values.tolist()  # hashing text is many times faster than sorting it
     places = dict.fromkeys(items, -1)
     named = [label for label in places if label is not None and _equals_itself(label)]
-    named.sort(key=_sort_key)
+    kind: Any = getattr(y, "dtype", None)
+    named.sort(key=kind.categories.get_loc if getattr(kind, "ordered", False) else _sort_key)
     places.update(zip(named, range(len(named)), strict=True))
     codes = np.fromiter(map(places.__getitem__, items), np.int64, count)
     return np.fromiter(named, object).astype(values.dtype), codes

@@ -17,7 +17,7 @@ from somatlas.data.targets import as_array, read_labels
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
-from somatlas.resources import require_memory
+from somatlas.resources import own_threads, require_memory
 from somatlas.search.sweep import per_row
 
 _NEIGHBORS_SAY = 0.5  # in rows: enough to break a tie, never to overrule a majority
@@ -70,9 +70,12 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         votes = counts[labelled] + _NEIGHBORS_SAY * nearby / nearby.sum(axis=1, keepdims=True)
         votes = np.vstack([votes, counts.sum(axis=0)])
         shares = votes / votes.sum(axis=1, keepdims=True)
-        self._commit(som, classes_=classes, _labelled=labelled, _probabilities=shares)
+        self._restore(
+            {"map": som, "classes": classes, "neurons": labelled, "probabilities": shares}
+        )
         return self
 
+    @own_threads()
     def predict_proba(self, X: Any) -> Any:
         """Return each class's probability; for a row without a BMU, its share of all rows."""
         table, voters = self._voters(X)
@@ -93,3 +96,19 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
             return table, per_row(
                 search, rows, lambda _, m: m.best, dtype=torch.int64
             ).cpu().numpy()
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "map": self.som_,
+            "classes": self.classes_,
+            "neurons": self._labelled,
+            "probabilities": self._probabilities,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._commit(
+            state["map"],
+            classes_=state["classes"],
+            _labelled=state["neurons"],
+            _probabilities=state["probabilities"],
+        )

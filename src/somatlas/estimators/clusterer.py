@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -12,6 +14,7 @@ from somatlas.data.table import Table
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Indices
+from somatlas.resources import own_threads
 
 
 class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
@@ -63,20 +66,28 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
         """Fit the map to `X` and cluster it."""
         som = self._new_map().fit(X)
         found = som.cluster(self.method, self.n_clusters, self.feature_space, self.weighting)
-        self._commit(
-            som,
-            clustering_=found,
-            labels_=found.labels,
-            n_clusters_=found.n_clusters,
-            cluster_centers_=found.centers,
-        )
+        self._restore({"map": som, "clustering": found})
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
         """Fit, and return the cluster of each row."""
         return Table(X, self.fit(X).labels_).result(torch.from_numpy(self.labels_.copy()))
 
+    @own_threads()
     def predict(self, X: Any) -> Any:
         """Return the cluster of each row."""
         self._checked(X)
         return self.clustering_.predict(X)
+
+    def _state(self) -> dict[str, Any]:
+        return {"map": self.som_, "clustering": self.clustering_}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        found = replace(state["clustering"], som=copy.copy(state["map"]))
+        self._commit(
+            state["map"],
+            clustering_=found,
+            labels_=found.labels,
+            n_clusters_=found.n_clusters,
+            cluster_centers_=found.centers,
+        )

@@ -27,6 +27,8 @@ def describe_features(table: Table) -> dict[str, Any]:
         return {"n_features_in_": table.values.shape[1]}
     notes = BaseEstimator()
     validate_data(notes, table.source, skip_check_array=True)
+    if not hasattr(notes, "feature_names_in_"):  # scikit-learn keeps names only if they are text
+        return dict(vars(notes)) | {"column_labels_in_": list(map(str, table.columns))}
     return dict(vars(notes))
 
 
@@ -37,12 +39,29 @@ def check_features(estimator: Any, table: Table) -> None:
     if not same_names or table.values.shape[1] != estimator.n_features_in_:
         source = table.values if table.columns is None else table.source
         validate_data(estimator, source, reset=False, skip_check_array=True)
+    labels = getattr(estimator, "column_labels_in_", None)
+    if labels and table.columns:
+        for place, (fitted, given) in enumerate(zip(labels, table.columns, strict=True)):
+            if fitted != str(given) and not isinstance(given, str):
+                raise ValueError(
+                    f"Column {place} of X is {given}, but was {fitted} in fit. Pass the same "
+                    "columns in the same order."
+                )
 
 
 def commit(estimator: Any, fitted: dict[str, Any]) -> None:
     """Replace an estimator's fit in one step, so that no interruption can leave half of it."""
     kept = {name: value for name, value in vars(estimator).items() if not name.endswith("_")}
     estimator.__dict__ = kept | fitted
+
+
+def is_available(device: Any) -> bool:
+    """Return whether the parameter `device` names something that this machine can compute on."""
+    try:
+        _choose_device(device, Table(None, torch.empty(0, 0)))
+    except ValueError:
+        return False
+    return True
 
 
 def _choose_device(device: Any, table: Table) -> torch.device:

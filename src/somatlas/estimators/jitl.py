@@ -18,6 +18,9 @@ from somatlas.data.targets import as_array, read_targets
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
+from somatlas.resources import own_threads
+
+_HISTORY = ("rows", "targets", "neurons")
 
 
 class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
@@ -74,7 +77,7 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         table = read_table(X)
         targets = self._targets(y, table)
         latest = slice(-most if most else 0, None)
-        self._start(table.select(latest), targets[latest])
+        self._start(self._new_map(), table.select(latest), targets[latest])
         return self
 
     def partial_fit(self, X: Any, y: Any) -> Self:
@@ -94,14 +97,21 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
             self._keep(som, history, self._one_target, self._until_refit - len(targets))
         else:
             rows, targets, _ = history.columns
-            self._start(rows, targets[:, 0] if self._one_target else targets, som._features())
+            self._start(
+                self._map_like(som),
+                rows,
+                targets[:, 0] if self._one_target else targets,
+                som._features(),
+            )
         return self
 
+    @own_threads()
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the targets of each row, NaN for one without a BMU.
 
         With `return_std`, also return the standard deviation of each prediction's error, estimated
-        from how well the local model predicts its own rows when they are left out.
+        from how well the local model predicts its own rows when they are left out. It grows
+        where a row lies beyond those in a direction that they say nothing about.
         """
         table = self._checked(X)
         n_neighbors, alpha, _ = self._settings()
@@ -117,6 +127,19 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
+    def _state(self) -> dict[str, Any]:
+        history = dict(zip(_HISTORY, self._history.columns, strict=True))
+        return {
+            "map": self.som_,
+            **history,
+            "one_target": self._one_target,
+            "until_refit": self._until_refit,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        history = RowLog(*(state[name] for name in _HISTORY))
+        self._keep(state["map"], history, state["one_target"], state["until_refit"])
+
     def _settings(self) -> tuple[int, float | None, int | None]:
         read = Reader(vars(self))
         alpha = read.number("alpha", math.inf, "auto")
@@ -129,8 +152,10 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
             raise ValueError(f"y contains NaN in row {missing[0]}. Drop rows without a target.")
         return targets
 
-    def _start(self, X: Any, targets: Floats, features: dict[str, Any] | None = None) -> None:
-        som = self._new_map().fit(X)
+    def _start(
+        self, som: SOM, X: Any, targets: Floats, features: dict[str, Any] | None = None
+    ) -> None:
+        som.fit(X)
         history = RowLog(*_entries(som, X, targets.reshape(len(targets), -1), som.labels_))
         som.__dict__.update(features or {})  # the history is an array, but its columns have names
         self._keep(som, history, targets.ndim == 1, len(history))

@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 
 from somatlas.analysis.projection import rebuild
-from somatlas.analysis.residuals import ResidualModel
+from somatlas.analysis.residuals import ResidualModel, of_unseen_states, root_mean_square
 from somatlas.data.parameters import Reader
 from somatlas.data.rows import Chunk
-from somatlas.data.table import Table, read_table
+from somatlas.data.table import read_table
+from somatlas.data.targets import as_array
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
-from somatlas.grid import Floats, Indices
+from somatlas.grid import Floats
+from somatlas.resources import own_threads
 from somatlas.search.sweep import chunk_size
 from somatlas.training.loop import ScaleWarning
 
@@ -25,7 +27,6 @@ _FOLDS = 5
 _MOST_BLOCKS, _SHORTEST_BLOCK = 20, 50
 _CALIBRATION_ROWS = 100_000
 _STATE_ROWS = 3
-_UNSEEN_STATE = 3  # times the usual distance
 
 
 class SOMOutlierDetector(OverMap):
@@ -59,6 +60,7 @@ class SOMOutlierDetector(OverMap):
         self.som = som
         self.contamination = contamination
 
+    @own_threads()
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the normal states of `X`, and the threshold."""
         read = Reader(vars(self))
@@ -68,12 +70,16 @@ class SOMOutlierDetector(OverMap):
         usable = np.flatnonzero(som.labels_ >= 0)
         if len(usable) < 2:
             raise ValueError("X has 1 sample to learn from; a threshold needs at least 2 rows.")
-        residuals = self._held_out_residuals(som, table, usable)
-        unit, level = som._metric.unit.numpy(), np.abs(som.codebook_).max(axis=(0, 1))
-        constant = np.ptp(som.codebook_, axis=(0, 1)) == 0
-        floor = 1e-6 * np.where(
-            constant, np.maximum(level, unit), np.ptp(som.codebook_, axis=(0, 1))
+        usable = usable[:: -(-len(usable) // _CALIBRATION_ROWS)]
+        rows = table.select(usable)
+        fitted = _of_residuals(som, rows, lambda r: r, (som.n_features_in_,)).cpu().numpy()
+        residuals = self._held_out_residuals(som, as_array(table.values[usable]).astype(np.float64))
+        # Rounding is no fault, even in a sensor that never moved.
+        span, level = np.ptp(som.codebook_, axis=(0, 1)), np.abs(som.codebook_).max(axis=(0, 1))
+        floor = np.maximum(
+            root_mean_square(fitted), 1e-6 * np.where(span, span, np.maximum(level, 1))
         )
+        residuals = residuals[~of_unseen_states(residuals, fitted, floor)]
         model = ResidualModel.fit(residuals, floor)
         scores = _largest(model.deviations(torch.from_numpy(residuals))).numpy()
         self._commit(
@@ -81,6 +87,7 @@ class SOMOutlierDetector(OverMap):
         )
         return self
 
+    @own_threads()
     def contributions(self, X: Any) -> Any:
         """Return how far each feature lies from the nearest normal state, in standard deviations.
 
@@ -90,16 +97,19 @@ class SOMOutlierDetector(OverMap):
         shape = (self.n_features_in_,)
         return table.like_source(_of_residuals(self.som_, X, self._residuals.deviations, shape))
 
+    @own_threads()
     def score_samples(self, X: Any) -> Any:
         """Return minus each row's largest contribution: the lower, the more abnormal."""
         table = self._checked(X)
         deviations = self._residuals.deviations
         return table.result(-_of_residuals(self.som_, X, lambda r: _largest(deviations(r)), ()))
 
+    @own_threads()
     def decision_function(self, X: Any) -> Any:
         """Return ``score_samples - offset_``, which is negative for an outlier."""
         return self.score_samples(X) - self.offset_
 
+    @own_threads()
     def predict(self, X: Any) -> Any:
         """Return 1 for a normal row, and -1 for an outlier or a row without a BMU."""
         return 2 * (self.decision_function(X) >= 0) - 1
@@ -109,32 +119,32 @@ class SOMOutlierDetector(OverMap):
         tags.estimator_type = "outlier_detector"
         return tags
 
-    def _held_out_residuals(self, som: SOM, table: Table, usable: Indices) -> Floats:
+    def _state(self) -> dict[str, Any]:
+        spread, precision = self._residuals
+        return {"map": self.som_, "offset": self.offset_, "spread": spread, "precision": precision}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        model = ResidualModel(state["spread"], state["precision"])
+        self._commit(state["map"], offset_=state["offset"], _residuals=model)
+
+    def _held_out_residuals(self, som: SOM, values: Floats) -> Floats:
         """Return the residuals of rows from maps that never saw them, nor the rows beside them."""
-        usable = usable[:: -(-len(usable) // _CALIBRATION_ROWS)]
         # Each fold is several stretches, so that it seldom holds all of an operating mode.
-        blocks = min(max(len(usable) // _SHORTEST_BLOCK, _FOLDS), _MOST_BLOCKS)
-        fold = np.arange(len(usable)) * blocks // len(usable) % _FOLDS
-        values = np.asarray(torch.as_tensor(table.values[usable]).cpu(), np.float64)
+        blocks = min(max(len(values) // _SHORTEST_BLOCK, _FOLDS), _MOST_BLOCKS)
+        fold = np.arange(len(values)) * blocks // len(values) % _FOLDS
         residuals = np.empty_like(values)
         for held in (fold == number for number in np.unique(fold)):
             known = values[~held]
             # A sensor that reported in this fold alone gets a level, and no residuals.
             silent = np.isnan(known).all(axis=0)
             known[:, silent] = som.codebook_.mean(axis=(0, 1))[silent]
-            model = self._new_map().set_params(shape=som.grid_.shape, callback=None)
+            model = self._map_like(som).set_params(shape=som.grid_.shape, callback=None)
             with warnings.catch_warnings(action="ignore", category=ScaleWarning):
                 model.fit(known)
             residuals[held] = _of_residuals(
                 model, values[held], lambda r: r, values.shape[1:]
             ).cpu()
-        # Rows of a mode that only their own fold holds are far out, though they are normal.
-        gain = som._metric.named("euclidean").gain.numpy()
-        distances = np.sqrt(np.nansum(np.square(residuals * gain), axis=1))
-        seen = som.bmu_distances(table.select(usable))
-        expected = np.maximum(np.median(distances), np.asarray(torch.as_tensor(seen).cpu()))
-        kept: Floats = residuals[distances <= _UNSEEN_STATE * expected]
-        return kept
+        return residuals
 
 
 def _of_residuals(

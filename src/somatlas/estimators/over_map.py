@@ -10,10 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from somatlas.data.table import Table, read_table
 from somatlas.estimators.inputs import check_features, commit
 from somatlas.estimators.reading import MapReading
+from somatlas.estimators.saving import Saveable
 from somatlas.estimators.som import SOM
 
 
-class OverMap(BaseEstimator):  # type: ignore[misc]
+class OverMap(BaseEstimator, Saveable):  # type: ignore[misc]
     """An estimator that fits a clone of its `som` parameter, and keeps it as `som_`."""
 
     som: SOM | None
@@ -31,6 +32,13 @@ class OverMap(BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.som, MapReading):
             raise ValueError(f"som must be a SOM or None, got {self.som!r}.")
         som: SOM = clone(self.som)
+        return som
+
+    def _map_like(self, fitted: SOM) -> SOM:
+        """Return a new map for rows without column names, weighted as `fitted` was by name."""
+        som = self._new_map()
+        if hasattr(som.feature_weights, "keys"):
+            som.feature_weights = fitted._metric.weights.numpy()
         return som
 
     def _commit(self, som: SOM, **fitted: Any) -> None:

@@ -47,7 +47,7 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def bmu_distances(self, X: Any) -> Any:
         """Return each row's distance to its BMU, in scaled units."""
         with self._query(X) as (search, rows):
-            return rows.table.result(per_row(search, rows, lambda _, m: m.distance))
+            return rows.table.result(projection.bmu_distances(search, rows))
 
     def distances(self, X: Any) -> Any:
         """Return the (n, neurons) distances from each row to every neuron, in scaled units."""
@@ -149,9 +149,9 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return {name: value for name, value in vars(self).items() if name.endswith("_in_")}
 
     def _feature_names(self) -> list[str]:
-        """Return the features' names, or stand-ins for them."""
+        """Return the features' names, or their numbers as text."""
         check_is_fitted(self)
-        numbered = (f"feature {index}" for index in range(self.n_features_in_))
+        numbered = getattr(self, "column_labels_in_", map(str, range(self.n_features_in_)))
         return list(getattr(self, "feature_names_in_", numbered))
 
     def _trained(self) -> Trained:

@@ -48,6 +48,7 @@ class MapReading(MapQueries):
         with self._query(X) as (search, rows):
             return quality(search, rows)
 
+    @own_threads()
     def build_map(self, kind: str, X: Any = None, y: Any = None, **options: Any) -> Any:
         """Return a value for each neuron, as a (rows, cols) array.
 
@@ -83,10 +84,9 @@ class MapReading(MapQueries):
         if kind == "component":
             values = self.codebook_[..., self._feature_index(options["feature"])].ravel().copy()
         elif kind == "distance":
-            with own_threads():
-                state = self._trained()
-                steps = neighbor_distances(state.metric, state.prototypes, self.grid_.adjacent)
-                values = steps.nanmean(dim=1).numpy()
+            state = self._trained()
+            steps = neighbor_distances(state.metric, state.prototypes, self.grid_.adjacent)
+            values = steps.nanmean(dim=1).numpy()
         else:
             labels = self.labels_ if X is None else as_array(self.predict(X))
             values = self._summarise_rows(kind, labels, y, options)
@@ -225,12 +225,13 @@ class MapReading(MapQueries):
         return np.apply_along_axis(of_column, 0, read_targets(y, len(labels)))
 
     def _feature_index(self, feature: Any) -> int:
-        names = list(getattr(self, "feature_names_in_", []))
-        if isinstance(feature, str) and feature in names:
-            return names.index(feature)
         if is_whole(feature) and -self.n_features_in_ <= feature < self.n_features_in_:
             return int(feature)
-        known = f" or one of {names}" if names else ""
+        names = self._feature_names()
+        for spelling in (str(feature), f"{feature}.0"):
+            if spelling in names:
+                return names.index(spelling)
         raise ValueError(
-            f"feature must be an index below {self.n_features_in_}{known}, got {feature!r}."
+            f"feature must be an index below {len(names)} or a column's name, such as "
+            f"{names[0]!r}; got {feature!r}."
         )

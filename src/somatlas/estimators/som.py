@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, Self
 
@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 
 from somatlas.analysis.retrieval import LazyRowIndex
 from somatlas.data.rows import CPU
+from somatlas.data.statistics import Bounds
 from somatlas.data.table import Table
 from somatlas.estimators.inputs import check_features, commit, describe_features, read_rows
 from somatlas.estimators.reading import MapReading
-from somatlas.grid import Grid
+from somatlas.estimators.saving import Saveable
+from somatlas.grid import Floats, Grid
 from somatlas.metrics import Metric
 from somatlas.resources import own_threads
 from somatlas.training.kernels import KernelFunction
@@ -25,7 +27,7 @@ from somatlas.training.settings import Settings, read_codebook
 from somatlas.training.trained import Memory, Record, Trained, make_history
 
 
-class SOM(MapReading):
+class SOM(MapReading, Saveable):
     """A self-organizing map: a grid of prototypes that follows the data.
 
     Arrays, lists, pandas and Polars frames and tensors all go in, with NaN for a missing value.
@@ -73,7 +75,7 @@ class SOM(MapReading):
         The first prototypes. An array is in the units of the data.
     scale : {"standard", "minmax", "robust"}, optional
         Put the features on one scale for matching. The codebook stays in the data's units.
-    feature_weights : array of shape (d,), optional
+    feature_weights : array of shape (d,), or dict by column name, optional
         Multiplies each feature's term in the distance. A feature of weight 0 is learned, but
         never decides a match.
     search_backend : {"auto", "torch", "faiss"}, default="auto"
@@ -133,7 +135,7 @@ class SOM(MapReading):
         learning_rate_decay: str | DecayFunction = "linear",
         init: str | ArrayLike = "pca",
         scale: str | None = None,
-        feature_weights: ArrayLike | None = None,
+        feature_weights: ArrayLike | Mapping[Any, float] | None = None,
         search_backend: str = "auto",
         device: str | torch.device = "auto",
         callback: Callable[[Record], Any] | None = None,
@@ -181,7 +183,7 @@ class SOM(MapReading):
         """
         rows = read_rows(X, self.device, sample_weight)
         features = describe_features(rows.table)
-        settings = Settings.parse(vars(self), rows.n_features)
+        settings = Settings.parse(vars(self), rows.n_features, rows.table.columns or ())
         with own_threads():
             self._store(train(settings, rows), features)
         return self
@@ -220,7 +222,7 @@ class SOM(MapReading):
             return self.fit(X, sample_weight=sample_weight)
         rows = read_rows(X, self.device, sample_weight)
         check_features(self, rows.table)
-        settings = Settings.parse(vars(self), rows.n_features)
+        settings = Settings.parse(vars(self), rows.n_features, self._feature_names())
         with own_threads():
             self._store(blend(settings, self._trained(), rows, float(forgetting)), self._features())
         return self
@@ -259,7 +261,7 @@ class SOM(MapReading):
             trained = Trained(
                 grid, metric, prototypes, memory, np.empty(0, np.int64), make_history([])
             )
-            som._store(trained, {"n_features_in_": values.shape[2]})
+            som._adopt(values, trained, {"n_features_in_": values.shape[2]})
         return som
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Any:
@@ -269,6 +271,9 @@ class SOM(MapReading):
 
     def _store(self, trained: Trained, features: dict[str, Any]) -> None:
         codebook = trained.metric.restore_codebook(trained.prototypes).contiguous().cpu().numpy()
+        self._adopt(codebook, trained, features)
+
+    def _adopt(self, codebook: Floats, trained: Trained, features: dict[str, Any]) -> None:
         fitted = {
             "codebook_": codebook.reshape(*trained.grid.shape, -1),
             "labels_": trained.labels,
@@ -279,3 +284,42 @@ class SOM(MapReading):
             "_row_index": LazyRowIndex(),
         }
         commit(self, fitted | features)
+
+    def _state(self) -> dict[str, Any]:
+        metric, memory = self._metric, self._memory
+        return {
+            "codebook": np.asarray(self.codebook_, np.float64),
+            "topology": self.grid_.topology,
+            "pbc": self.grid_.pbc,
+            "metric": metric.name,
+            "feature_names": getattr(self, "feature_names_in_", None),
+            "column_labels": getattr(self, "column_labels_in_", None),
+            "feature_weights": metric.weights,
+            "origin": metric.origin,
+            "unit": metric.unit,
+            "labels": self.labels_,
+            "history": self.history_,
+            "totals": memory.totals,
+            "hits": memory.hits,
+            "low": memory.bounds.low,
+            "high": memory.bounds.high,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        def tensors(*names: str) -> list[torch.Tensor]:
+            return [torch.from_numpy(state[name]) for name in names]
+
+        codebook = read_codebook(state["codebook"], "the codebook")
+        grid = Grid(codebook.shape[:2], state["topology"], state["pbc"])
+        metric = Metric.build(state["metric"], *tensors("feature_weights", "origin", "unit"))
+        totals, hits = tensors("totals", "hits")
+        memory = Memory(totals, hits, Bounds(*tensors("low", "high")))
+        prototypes = metric.prepare_codebook(torch.from_numpy(codebook).flatten(0, 1))
+        features = {"n_features_in_": codebook.shape[2]}
+        names = {f"{key}_in_": state[key] for key in ("feature_names", "column_labels")}
+        features |= {key: value for key, value in names.items() if value is not None}
+        self._adopt(
+            codebook,
+            Trained(grid, metric, prototypes, memory, state["labels"], state["history"]),
+            features,
+        )

@@ -123,7 +123,8 @@ def _add_rows(
             "The map and the comparison use them all."
         )
     index = as_array(table.source.index[rows]) if hasattr(table.source, "iloc") else rows
-    index = index if index.dtype.kind in "iu" and np.abs(index).max() < 2**31 else index.astype(str)
+    if index.dtype.kind not in "iu" or np.abs(index).max() >= 2**31:
+        index = np.array([str(label) for label in index])
     content.columns = [("row", index), ("neuron", labels[rows]), ("cluster", clusters[rows])]
     content.columns += ((name, values[rows]) for name, values in targets)
     content.columns += zip(names, as_array(table.values[rows]).astype(np.float64).T, strict=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
 import numpy as np
@@ -23,9 +23,8 @@ def draw_cells(ax: Axes, grid: Grid, values: Any, **style: Any) -> PolyCollectio
     cmap = mpl.colormaps.get_cmap(style.pop("cmap", None)).with_extremes(bad=EMPTY)
     limits, outlines = (style.pop("vmin", None), style.pop("vmax", None)), grid.outlines()
     # An edge in the cell's own colour closes the hairlines that antialiasing would leave.
-    cells = PolyCollection(
-        outlines, **{"edgecolor": "face", "linewidth": 0.3, "cmap": cmap} | style
-    )  # type: ignore[arg-type]
+    look: dict[str, Any] = {"edgecolor": "face", "linewidth": 0.3, "cmap": cmap}
+    cells = PolyCollection(cast(Any, outlines), **look | style)
     cells.set_array(np.ma.masked_invalid(np.ma.ravel(values).astype(np.float64)))
     cells.set_clim(*limits)
     cells.autoscale_None()
@@ -68,7 +67,7 @@ def mark_regions(
 def draw_borders(ax: Axes, grid: Grid, labels: Any, **style: Any) -> None:
     """Draw the edges between cells of different `labels`, to show on any colours."""
     style = mpl.cbook.normalize_kwargs(style, LineCollection)
-    defaults = {
+    defaults: dict[str, Any] = {
         "color": "white",
         "linewidth": 1.4,
         "capstyle": "round",

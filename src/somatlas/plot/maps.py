@@ -216,7 +216,7 @@ def _value_maps(
     layers = values.reshape(grid.n_neurons, -1).T
     for panel, title, layer in zip(axes, titles, layers, strict=True):
         canvas.add_colorbar(panel, draw_cells(panel, grid, layer, **style), unit, whole)
-        panel.set_title(title, **AS_TYPED, **({} if single else {"fontsize": "medium"}))
+        panel.set_title(title, **(AS_TYPED if single else AS_TYPED | {"fontsize": "medium"}))
         if clusters is not None:
             cluster_borders(
                 som, clusters, ax=panel, **({} if single else {"color": "white", "linewidth": 1})

@@ -63,6 +63,9 @@ def samples(
     shown = np.random.default_rng(0).permutation(count)[:max_rows]
     xy = as_array(som.embed(table.select(shown)))
     style = mpl.cbook.normalize_kwargs(style, PathCollection)
+    for key, value in style.items():
+        if not isinstance(value, str | tuple) and np.shape(value)[:1] == (count,):
+            style[key] = as_array(value)[shown]  # a value for each row
     size = float(np.clip(12_000 / len(shown), 2, 24))
     look: dict[str, Any] = {
         "s": size,
@@ -77,9 +80,8 @@ def samples(
         colors = [*canvas.class_colors(len(classes), style.pop("cmap", None)), _UNLABELLED]
         entries = class_names(classes) + ["no label"] * bool((codes < 0).any())
         axes = _backdrop(som, ax, clusters, canvas.size_with_legend(som.grid_, entries, name))
-        axes.scatter(
-            xy[:, 0], xy[:, 1], **look | {"c": to_rgba_array(colors)[codes[shown]]} | style
-        )
+        look["c"] = to_rgba_array(colors)[codes[shown]]
+        axes.scatter(xy[:, 0], xy[:, 1], **look | style)
         canvas.add_legend(axes, entries, colors[: len(entries)], name)
     elif y is not None:
         values = read_targets(y, count).reshape(count, -1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,8 +55,10 @@ class Settings:
     verbose: bool | str
 
     @classmethod
-    def parse(cls, params: Mapping[str, Any], n_features: int) -> Settings:
-        """Check `params` for data of `n_features`."""
+    def parse(
+        cls, params: Mapping[str, Any], n_features: int, names: Sequence[Any] = ()
+    ) -> Settings:
+        """Check `params` for data of `n_features`, which may have `names`."""
         read = Reader(params)
         topology, pbc = read.choice("topology", TOPOLOGIES), read.flag("pbc")
         init = params["init"]
@@ -65,7 +67,7 @@ class Settings:
         else:
             init = read_codebook(init, "init")
         shape = _shape(params["shape"], init, n_features)
-        weights = 1.0 if params["feature_weights"] is None else params["feature_weights"]
+        weights = _by_position(params["feature_weights"], names)
         if not (params["callback"] is None or callable(params["callback"])):
             raise read.error("callback", "None or a callable")
         return cls(
@@ -142,6 +144,18 @@ def read_codebook(values: Any, name: str) -> Floats:
     if not (np.abs(codebook) <= 1e150).all():
         raise ValueError(f"{name} must be finite: it contains NaN, infinity or a value too large.")
     return codebook
+
+
+def _by_position(weights: Any, names: Sequence[Any]) -> Any:
+    """Return feature weights in the order of the columns; one not named has weight 1."""
+    if not hasattr(weights, "keys"):
+        return 1.0 if weights is None else weights
+    named, known = {str(key): value for key, value in weights.items()}, list(map(str, names))
+    if unknown := [key for key in named if key not in known]:
+        if list(named) == list(map(str, range(len(named)))):  # a Series that has no names
+            return list(named.values())
+        raise ValueError(f"feature_weights names {unknown[0]!r}, which is no column of X.")
+    return [named.get(name, 1.0) for name in known]
 
 
 def _shape(shape: Any, init: str | Floats, n_features: int) -> tuple[int, int] | None:

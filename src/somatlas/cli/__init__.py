@@ -1,0 +1,117 @@
+"""The `somatlas` command. This file holds only its options, so that --help answers at once."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Self-organizing maps of tables.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+TableFile = Annotated[Path, Argument(help="CSV or TSV (also .gz), xlsx, Parquet or .npy.")]
+Force = Annotated[bool, Option("--force", help="Overwrite earlier results.")]
+Separator = Annotated[
+    str | None, Option(metavar="CHAR", help="Between cells, or 'tab'. Default: found.")
+]
+Decimal = Annotated[
+    str | None, Option(metavar="CHAR", help="The decimal mark, . or , Default: found.")
+]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Whether a row names the columns. Default: found."),
+]
+SheetName = Annotated[str | None, Option(metavar="NAME", help="Which sheet of a workbook.")]
+
+
+def _columns(text: str) -> Any:
+    return Option(metavar="COL", help=f"{text} Repeat for several.")
+
+
+@app.command()
+def fit(
+    table: TableFile,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    target: Annotated[
+        str | None, Option(metavar="COL", help="Shown on the map, without shaping it.")
+    ] = None,
+    ignore: Annotated[list[str] | None, _columns("Leave this column out.")] = None,
+    use: Annotated[list[str] | None, _columns("Bring back an id, year or date column.")] = None,
+    clusters: Annotated[
+        int | None, Option(min=1, max=100, help="How many. Default: found.")
+    ] = None,
+    method: Annotated[str, Option(help="Of clustering: kmeans, gmm, hdbscan or ward.")] = "kmeans",
+    shape: Annotated[str, Option(metavar="ROWSxCOLS", help="Such as 20x15.")] = "auto",
+    topology: Annotated[str, Option(help="hexagonal or rectangular.")] = "hexagonal",
+    torus: Annotated[bool, Option("--torus", help="Join opposite edges.")] = False,
+    metric: Annotated[str, Option(help="euclidean, manhattan, cosine or chebyshev.")] = "euclidean",
+    scale: Annotated[str, Option(help="standard, minmax, robust or none.")] = "standard",
+    sigma_final: Annotated[
+        float | None, Option(help="Below 1 fits closer, above 1 smoother.")
+    ] = None,
+    format: Annotated[str, Option(help="Of the figures: png, svg or pdf.")] = "png",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    sheet: SheetName = None,
+    force: Force = False,
+) -> None:
+    """Map a table: write the model, its rows' clusters, figures and an explorer."""
+    _run("fit", locals())
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A model.som that fit wrote, or its folder.")],
+    table: TableFile,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    sheet: SheetName = None,
+    force: Force = False,
+) -> None:
+    """Place new rows on a map, and write them as CSV with their clusters."""
+    _run("predict", locals())
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")] = Path(
+        "somatlas-demo"
+    ),
+    force: Force = False,
+) -> None:
+    """Map scikit-learn's handwritten digits."""
+    _run("demo", locals())
+
+
+def _run(command: str, options: dict[str, Any]) -> None:
+    with _plain_errors():
+        getattr(import_module("somatlas.cli.commands"), command)(**options)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        expected = isinstance(error, ValueError | OSError | MemoryError)
+        cause = " ".join(str(error).split()) or type(error).__name__
+        typer.echo(
+            f"Error: {cause}" if expected else f"Error ({type(error).__name__}): {cause}", err=True
+        )
+        raise typer.Exit(1) from error

@@ -1,0 +1,132 @@
+"""Which columns shape the map."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from somatlas.cli.numbers import DATE_LIKE, Numbers
+from somatlas.plot.canvas import MOST_CLASSES
+
+_ID_NAME = re.compile(
+    r"(.* )?(id|uid|uuid)|id .*|index|idx|row|row (number|no|nr)|unnamed \d+|index level \d+|#"
+)
+_COUNTER_NAME = re.compile(
+    r"(.* )?(no|nr|num|number|code|key|serial)|sample|record|obs|observation|subject|case"
+)
+_YEAR_NAME = re.compile(r"(.* )?(year|yr|jahr|ann[eé]e|a[nñ]o)( .*)?")
+_DATE_NAME = re.compile(r"(.* )?(date|datum|datetime|timestamp)( .*)?")
+
+
+class Selection(NamedTuple):
+    """The columns to map, as numbers, and why each other one was left out."""
+
+    features: pl.DataFrame
+    left_out: dict[str, str]
+
+
+def select_features(
+    numbers: Numbers, ruled_out: dict[str, str], forced: Collection[str]
+) -> Selection:
+    """Choose among the columns that are not `ruled_out`; the `forced` ones are always taken."""
+    features, left_out = [], {}
+    for name in numbers.sheet.cells.columns:
+        if name in forced:
+            features.append(read_feature(numbers, name))
+        elif (reason := ruled_out.get(name) or _reason_by_kind(numbers, name)) or (
+            reason := _reason_by_values(name, values := numbers.read(name))
+        ):
+            left_out[name] = reason
+        else:
+            features.append(values)
+    if not features:
+        reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(left_out.items())[:6])
+        raise ValueError(
+            f"No column of numbers is left to map ({reasons}). See --use and --separator."
+        )
+    return Selection(pl.DataFrame(features), left_out)
+
+
+def read_feature(numbers: Numbers, name: str) -> pl.Series:
+    """Return a column as numbers; dates count in days."""
+    return numbers.read_dates(name) if _holds_dates(numbers, name) else numbers.read(name)
+
+
+def read_target(numbers: Numbers, name: str) -> pl.Series:
+    """Return a column as numbers if it holds them, and otherwise as labels."""
+    if numbers.share(name) > 0.5 and not _has_leading_zeros(numbers, name):
+        return numbers.read(name)
+    labels = numbers.text(name)
+    if not 0 < (count := labels.drop_nulls().n_unique()) <= MOST_CLASSES:
+        raise ValueError(
+            f"The target {name!r} has {count:,} different labels; it needs 1 to {MOST_CLASSES}."
+        )
+    return labels
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=I[Dd]$|[A-Z][a-z]{2})", " ", name)
+    return " ".join(re.split(r"[\s_.:\-()\[\]]+", spaced.lower())).strip()
+
+
+def _sample(numbers: Numbers, name: str) -> pl.Series:
+    values = numbers.text(name).drop_nulls()
+    return values.gather_every(len(values) // 1000 + 1)
+
+
+def _holds_dates(numbers: Numbers, name: str) -> bool:
+    kind = numbers.sheet.cells[name].dtype
+    if kind != pl.String:
+        return kind in (pl.Date, pl.Datetime)
+    sample = _sample(numbers, name)
+    return 2 * sample.str.contains(DATE_LIKE).sum() > len(sample) and numbers.share(name) <= 0.5
+
+
+def _has_leading_zeros(numbers: Numbers, name: str) -> bool:
+    if numbers.sheet.cells[name].dtype != pl.String:
+        return False
+    sample = _sample(numbers, name)
+    return sample.str.contains(r"^0\d").any() and not sample.str.contains(r"[.,]").any()
+
+
+def _reason_by_kind(numbers: Numbers, name: str) -> str | None:
+    typed = numbers.sheet.cells[name].dtype.is_numeric()
+    if not typed and not len(_sample(numbers, name)):
+        return "empty"
+    if _holds_dates(numbers, name):
+        return "a date"
+    if (share := numbers.share(name)) <= 0.5:
+        sample = _sample(numbers, name)
+        if not share:
+            return "text"
+        word = sample.filter(~sample.str.contains(r"^[-+\d.,]+$")).first()
+        return f"text such as {word!r}, though {share:.0%} of it is numbers"
+    if _has_leading_zeros(numbers, name):
+        return "an id"
+    named_id = _ID_NAME.fullmatch(_words(name)) and not typed
+    return "an id" if named_id and not _sample(numbers, name).str.contains(r"[.,]").any() else None
+
+
+def _reason_by_values(name: str, column: pl.Series) -> str | None:
+    values, words = column.drop_nulls().to_numpy(), _words(name)
+    if not len(values):
+        return "empty"
+    whole = not (values % 1).any()
+    if whole and _YEAR_NAME.fullmatch(words) and values.min() >= 1000 and values.max() <= 2200:
+        return "a year"
+    if _DATE_NAME.fullmatch(words) and values.min() > 10_000:
+        return "a date"
+    if values.min() == values.max():
+        return "the same in every row"
+    if not whole:
+        return None
+    distinct = len(values) == len(np.unique(values))
+    if distinct and len(values) >= 5 and np.ptp(values) == len(values) - 1:
+        return "a row number"
+    # "NO" is also a gas, and "number" may end the name of a count: those must never repeat.
+    counter = distinct and _COUNTER_NAME.fullmatch(words) and (np.diff(values) > 0).all()
+    return "an id" if counter or _ID_NAME.fullmatch(words) else None

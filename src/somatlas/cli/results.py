@@ -1,0 +1,128 @@
+"""The tables and folders that the command writes."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+
+from somatlas import SOM, Clustering, plot
+
+_FIGURES = "|".join(plot.__all__)
+_OURS = re.compile(
+    rf"model\.som|rows\.csv|neurons\.csv|map\.html|({_FIGURES})(_\d+)?\.(png|svg|pdf)"
+)
+_FORMULA, _NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
+
+
+def rows_table(
+    cells: pl.DataFrame, features: Any, som: SOM, clustering: Clustering | None
+) -> pl.DataFrame:
+    """Return the user's rows with their place on the map; a row without one has neuron -1."""
+    neurons = som.predict(features)
+    added = _places(som, neurons, clustering) | {"distance": som.bmu_distances(features)}
+    return cells.hstack(_clear_of(cells.columns, added))
+
+
+def neurons_table(
+    som: SOM, clustering: Clustering, target: pl.Series | None, labels: bool
+) -> pl.DataFrame:
+    """Return each neuron's place, cluster, rows and target, then its prototype."""
+    names, n_neurons = som._feature_names(), som.grid_.n_neurons
+    added = _places(som, np.arange(n_neurons), clustering)
+    added |= {"hits": som.build_map("hit").ravel(), "u_matrix": som.build_map("distance").ravel()}
+    if target is not None and labels:
+        added[f"majority_{target.name}"] = (
+            som.build_map("classification", y=target).ravel().tolist()
+        )
+    elif target is not None:
+        added[f"mean_{target.name}"] = som.build_map("metric", y=target).ravel()
+    prototypes = pl.DataFrame(som.codebook_.reshape(n_neurons, -1), schema=names, orient="row")
+    return pl.DataFrame(_clear_of(names, added)).hstack(prototypes)
+
+
+def write_csv(table: pl.DataFrame, file: BinaryIO) -> None:
+    """Write UTF-8 CSV in which an apostrophe keeps text from running as a formula."""
+
+    def safe(text: pl.Series) -> pl.Series:
+        risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+        return ("'" + text).zip_with(risky, text).alias(text.name) if risky.any() else text
+
+    header = pl.DataFrame([[name] for name in safe(pl.Series(table.columns))])
+    body = pl.DataFrame([safe(c).replace("", None) if c.dtype == pl.String else c for c in table])
+    for part in (header, *body.iter_slices(50_000)):
+        file.write(part.write_csv(include_header=False).encode())
+
+
+def earlier_results(folder: Path, source: Path | None, force: bool) -> list[Path]:
+    """Return the results in `folder` that a new run replaces, if it may."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"--out must be a folder, and {folder} is a file.")
+    found = sorted(p for p in folder.glob("*") if _OURS.fullmatch(p.name))
+    for path in found:
+        require_free(path, [source] if source else [], force)
+    return found
+
+
+def require_free(path: Path, inputs: list[Path], force: bool) -> None:
+    """Refuse to overwrite an input ever, and anything else without `force`."""
+    if not path.exists():
+        return
+    if any(each.exists() and path.samefile(each) for each in inputs):
+        raise ValueError(f"{path} is an input, and would be overwritten. Choose another --out.")
+    if path.is_dir():
+        raise ValueError(
+            f"{path} is a folder, where a file is to be written. Choose another --out."
+        )
+    if not force:
+        raise FileExistsError(
+            f"{path} exists already. Pass --force to overwrite, or choose another --out."
+        )
+
+
+@contextmanager
+def staged(folder: Path, earlier: list[Path]) -> Iterator[Path]:
+    """Yield a draft folder, whose files replace the `earlier` ones once they are all there."""
+    folder = folder.resolve()
+    draft = (
+        next(p for p in (folder, *folder.parents) if p.exists()) / f".somatlas-{uuid.uuid4().hex}"
+    )
+    try:
+        draft.mkdir()
+    except OSError as error:
+        raise OSError(f"Cannot write to {folder}: {error.strerror}.") from error
+    try:
+        yield draft
+        folder.mkdir(parents=True, exist_ok=True)
+        written = {path.replace(folder / path.name).name for path in list(draft.iterdir())}
+        for path in earlier:
+            if path.name not in written:
+                path.unlink(missing_ok=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _places(som: SOM, neurons: Any, clustering: Clustering | None) -> dict[str, Any]:
+    x, y = np.vstack([som.grid_.positions, [np.nan, np.nan]])[neurons].T
+    places = {"neuron": neurons, "som_x": x, "som_y": y}
+    if clustering is not None:
+        places["cluster"] = np.append(clustering.neuron_labels, -1)[neurons]
+    return places
+
+
+def _clear_of(names: list[str], added: dict[str, Any]) -> list[pl.Series]:
+    """Return the `added` columns, prefixed where the user has a column of that name."""
+    taken, columns = set(names), []
+    for name, values in added.items():
+        while name in taken:
+            name = f"som_{name}"
+        taken.add(name)
+        columns.append(pl.Series(name, values, nan_to_null=True))
+    return columns

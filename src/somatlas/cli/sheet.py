@@ -1,0 +1,71 @@
+"""A table as the user wrote it, and the spellings that its cells may have."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+import polars as pl
+
+MISSING = ["", "na", "n/a", "n.a.", "nan", "null", "none", "?", "-", "--", "#n/a", "<na>", "."]
+# Signs and units that may stand round a number, and marks that only ever part its thousands.
+DECORATION = r"^[$€£¥]\s*|\s*[%$€£¥]$"
+GROUPING = r"[ '\u2019\u00a0\u202f]"
+_NUMBER_LIKE = re.compile(rf"[+\-\u2212]?[.,]?\d(\d|[.,]|{GROUPING}(?=\d{{3}}))*([eE][+-]?\d+)?")
+
+
+@dataclass
+class Sheet:
+    """Named columns of cells: text as it was typed, or values from a file that has types."""
+
+    cells: pl.DataFrame
+    lines: pl.Series  # each row's number in the file
+    separator: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def find(self, name: str, role: str) -> str:
+        """Return the column that `name` means, whatever its letter case and spacing."""
+        columns = self.cells.columns
+        matches = [name] if name in columns else [c for c in columns if plain(c) == plain(name)]
+        if len(matches) == 1:
+            return matches[0]
+        near = matches or get_close_matches(name, columns, 1)
+        hint = f"Did you mean {listed(near)}?" if near else f"The columns are {listed(columns)}."
+        raise ValueError(f"The table has no column {name!r} ({role}). {hint}")
+
+
+def plain(name: str) -> str:
+    """Return a name without the differences that a reader would not see as such."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Return the first few names, quoted."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def is_missing(cell: str) -> bool:
+    """Return whether a cell stands for no value."""
+    return cell.strip().lower() in MISSING
+
+
+def is_number_like(cell: str) -> bool:
+    """Return whether a cell is a number under some convention."""
+    return bool(_NUMBER_LIKE.fullmatch(re.sub(DECORATION, "", cell.strip())))
+
+
+def unique_names(names: Sequence[str]) -> list[str]:
+    """Name the nameless columns by their place, and number the repeats of a name."""
+    taken: dict[str, None] = {}
+    for place, name in enumerate(names, 1):
+        base = candidate = " ".join(unicodedata.normalize("NFC", name).split()) or f"column_{place}"
+        copies = 1
+        while candidate in taken:
+            copies += 1
+            candidate = f"{base}_{copies}"
+        taken[candidate] = None
+    return list(taken)
