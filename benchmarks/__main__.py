@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import torch
 
-from benchmarks import applications, footprint, quality, speed
+from benchmarks import applications, footprint, pictures, quality, speed
 from somatlas import compile_kernels
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
         *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
         *(quality.quality_table, quality.figure),
+        *(pictures.drawing, pictures.explorer, pictures.command),
         *(
             applications.clusters,
             applications.maps,

@@ -48,7 +48,8 @@ def test_every_estimator_survives_a_new_process(tmp_path):
         model.save(tmp_path / f"{name}.som")
         assert repr(load(tmp_path / f"{name}.som")) == repr(model)
         expected[name] = answers(model)
-    code = "from test_storage import *\nprint(json.dumps({n: answers(load(n + '.som')) for n in CASES}))"
+    code = "from test_storage import *\n"
+    code += "print(json.dumps({n: answers(load(n + '.som')) for n in CASES}))"
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     assert (
         json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=env))
@@ -142,6 +143,7 @@ def test_a_full_disk_or_a_kill_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         SOM().fit(np.eye(3)).save(path)
     assert list(tmp_path.iterdir()) == [path]
-    code = "import os, somatlas\nos.fsync = lambda _: os.kill(os.getpid(), 9)\nsomatlas.SOM().fit([[1]]).save('m.som')"
+    code = "import os, somatlas\nos.fsync = lambda _: os.kill(os.getpid(), 9)\n"
+    code += "somatlas.SOM().fit([[1]]).save('m.som')"
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -9
     assert path.read_bytes() == b"old"

@@ -69,6 +69,7 @@ SAME = {
     "repeated header": CLEAN.replace("\n", f"\n{HEADER}\n", 3),
     "totals": f"{CLEAN}TOTAL:,,{SUMS},,\nMean,,39,18,190,3700,,\n",
     "unlabelled totals": f"{CLEAN},,{SUMS},,\n",
+    "code fence": f"```csv\n{CLEAN}```\n",
     "remark": f"{CLEAN}\nSource: Palmer Station\n",
     **{f"missing {word!r}": CLEAN.replace("NA", word) for word in ("", "n/a", "?", "NaN", "-")},
     "row numbers": PENGUINS.to_csv(),
@@ -160,7 +161,8 @@ def test_options_settle_what_is_ambiguous(tmp_path):
 
 def test_bookkeeping_columns_do_not_shape_the_map(tmp_path):
     rows = (
-        f"{i},{900 + i * i},00{i},{2000 + i % 3},{13 + i}/02/2024,2024020{i + 1},5,,{i * i % 11},{i / 7},{i % 3}\n"
+        f"{i},{900 + i * i},00{i},{2000 + i % 3},{13 + i}/02/2024,2024020{i + 1},"
+        f"5,,{i * i % 11},{i / 7},{i % 3}\n"
         for i in range(6)
     )
     text = "n,SampleID,tag,Year,when,Date,level,blank,NO,refractive index,years\n" + "".join(rows)

@@ -192,7 +192,11 @@ def _drop_footer(sheet: Sheet, numeric: Sequence[int]) -> None:
         remark = (
             alone
             and words
-            and (words[0] in numeric or " " in last[words[0]].strip() or last[words[0]][0] == "#")
+            and (
+                words[0] in numeric
+                or " " in last[words[0]].strip()
+                or not last[words[0]].strip()[0].isalnum()
+            )
         )
         labelled = any(
             _SUMMARY.fullmatch(plain(last[i]).rstrip(":. "))

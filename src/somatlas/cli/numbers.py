@@ -42,7 +42,7 @@ class Numbers:
         if decimal not in (None, *_MARKS):
             raise ValueError(f"--decimal must be . or , got {decimal!r}.")
         self.sheet, self._decimal = sheet, decimal
-        self.text = cache(self._text)
+        self.text, self._probe = cache(self._text), cache(self._read_sample)
 
     def share(self, name: str) -> float:
         """Return the share of a column's values that are numbers, judged by an even sample."""
@@ -83,7 +83,7 @@ class Numbers:
         text = self.sheet.cells[name].cast(pl.String).str.strip_chars()
         return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(True), None)
 
-    def _probe(self, name: str) -> _Readings:
+    def _read_sample(self, name: str) -> _Readings:
         values = self.text(name).drop_nulls()
         return _readings(values.gather_every(len(values) // _PROBE_ROWS + 1))
 

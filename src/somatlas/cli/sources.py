@@ -9,6 +9,7 @@ import io
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -133,11 +134,12 @@ def _text_records(text: str, separator: str) -> Iterator[Record]:
 
 
 def _workbook_records(path: Path, name: str | None) -> Iterator[Record]:
-    book = CalamineWorkbook.from_path(path, load_merged_cells=False)
+    book = CalamineWorkbook.from_path(path)
+    open_sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
     if name is None:
         visible = (s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
         # A cover sheet of a few remarks is no rival to the table.
-        sizes = {title: book.get_sheet_by_name(title) for title in visible}
+        sizes = {title: open_sheet(title) for title in visible}
         titles = [t for t, s in sizes.items() if s.height > 2 and s.width > 1] or [
             t for t, s in sizes.items() if s.height
         ]
@@ -147,7 +149,7 @@ def _workbook_records(path: Path, name: str | None) -> Iterator[Record]:
         raise ValueError(
             f"Choose a sheet of {path} with --sheet. It has {listed(book.sheet_names)}."
         )
-    worksheet = book.get_sheet_by_name(titles[0])
+    worksheet = open_sheet(titles[0])
     first = (worksheet.start or (0, 0))[0] + 1
     return enumerate(([_as_text(cell) for cell in row] for row in worksheet.to_python()), first)
 

@@ -1,0 +1,66 @@
+"""Times of drawing, of the explorer and of the command."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import polars as pl
+from playwright.sync_api import sync_playwright
+
+from benchmarks import peers, workloads
+from benchmarks.timing import heading, ms, once, row, side_by_side, times
+from somatlas import SOM, explore, plot
+
+
+def drawing(_):
+    """A 90x70 hexagonal U-matrix, drawn and saved as PNG, beside torchsom's."""
+    from torchsom import SOMVisualizer
+
+    plt.switch_backend("agg")
+    work = workloads.paper_cell(4000, 50, (90, 70))
+    som = SOM(work.shape, topology="hexagonal").fit(work.train)
+    with tempfile.TemporaryDirectory() as folder, plt.rc_context():
+        peer = SOMVisualizer(peers.fitted_torchsom(work, "hexagonal", epochs=1))
+
+        def ours():
+            figure = plot.distance_map(som).figure
+            figure.savefig(Path(folder, "u.png"), dpi=peer.config.dpi)
+            plt.close(figure)
+
+        seconds = side_by_side(partial(peer.plot_distance_map, save_path=folder), ours, repeats=3)
+    heading(f"A 90x70 U-matrix at {peer.config.dpi} dpi: ms", "torchsom", "somatlas", "Speed-up")
+    row(*map(ms, seconds), times(seconds[0] / seconds[1]))
+
+
+def explorer(_):
+    """The explorer for 1,000,000 x 30 rows on 50x50, opened in headless Chromium."""
+    X = workloads.blobs(1_000_000, 30).train.astype(float) * 1.1  # fills all 64 bits
+    som = SOM((50, 50), topology="hexagonal", verbose=False).fit(X)
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        path = Path(folder, "map.html")
+        building, _ = once(lambda: explore(som, X).save(path))
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+        def open_page():
+            with browser.new_page() as page:
+                page.goto(path.as_uri())
+                page.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
+
+        heading("The explorer", "Building, s", "MB", "Opening, s")
+        opening = side_by_side(open_page, repeats=3)[0]
+        row(f"{building:.1f}", f"{path.stat().st_size / 1e6:.1f}", f"{opening:.1f}")
+
+
+def command(_):
+    """The command's help, and its fit of a CSV file of 1,000,000 x 20."""
+    program = Path(sys.executable).with_name("somatlas")
+    with tempfile.TemporaryDirectory() as folder:
+        run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
+        pl.DataFrame(workloads.blobs(1_000_000, 20).train).write_csv(Path(folder, "table.csv"))
+        calls = (["--help"], ["fit", "table.csv", "--out", "out", "--force"])
+        heading("The command: seconds", "--help", "fit")
+        row(*(f"{s:.2f}" for s in side_by_side(*(partial(run, [program, *c]) for c in calls))))
