@@ -12,10 +12,10 @@ _WORTH_COMPILING = 0.5  # this job and those before it
 
 
 class Kernels:
-    """A module of compiled code, loaded once the work at hand justifies the wait."""
+    """Modules of compiled code, loaded once the work at hand justifies the wait."""
 
-    def __init__(self, module: str) -> None:
-        self._module = module
+    def __init__(self, *modules: str) -> None:
+        self._modules = modules
         self._ready = False
         self._cache_missed = False
         self._spent = 0.0
@@ -39,15 +39,17 @@ class Kernels:
         collecting = gc.isenabled()
         gc.disable()
         try:
-            signatures = import_module(self._module).SIGNATURES
+            signatures: dict[object, object] = {}
+            for module in self._modules:
+                signatures |= import_module(f"somatlas.{module}").SIGNATURES
             self._ready |= import_module("somatlas.jit").load(signatures, may_compile)
         finally:
             if collecting:
                 gc.enable()
 
 
-SEARCH = Kernels("somatlas.search.fused_kernels")
-ONLINE = Kernels("somatlas.training.online_kernel")
+SEARCH = Kernels("search.layout_kernels", "search.match_kernel", "search.tally_kernel")
+ONLINE = Kernels("training.online_kernel")
 
 
 def compile_kernels() -> None:

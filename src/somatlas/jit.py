@@ -13,6 +13,9 @@ import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 
 # Sums may be reordered, but NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract", "nsz"}

@@ -247,3 +247,18 @@ def test_a_callback_may_use_autograd(rng):
     weight = torch.ones(1, requires_grad=True)
     SOM(n_epochs=3, callback=lambda _: (weight * torch.ones(1)).backward()).fit(rng.random((9, 2)))
     assert weight.grad == 3
+
+
+def test_a_few_rows_among_identical_ones_are_not_sampled_away(rng):
+    X = np.zeros((100_000, 3))
+    X[rng.choice(len(X), 6)] = rng.normal(0, 10, (6, 3))
+    som = SOM((12, 12)).fit(X)
+    assert len(set(som.labels_)) >= 5
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_plan_for_large_data_trains_the_same_map_on_every_backend(gaps, rng):
+    X = rng.normal(size=(21_000, 17)) * np.linspace(3, 1, 17)
+    X = reference.with_gaps(X, rng) if gaps else X
+    fused, plain = (SOM((13, 12), search_backend=b).fit(X) for b in ("auto", "torch"))
+    assert_array_equal(fused.codebook_, plain.codebook_)

@@ -37,9 +37,10 @@ def select_features(
     for name in numbers.sheet.cells.columns:
         if name in forced:
             features.append(read_feature(numbers, name))
-        elif (reason := ruled_out.get(name) or _reason_by_kind(numbers, name)) or (
-            reason := _reason_by_values(name, values := numbers.read(name))
-        ):
+            continue
+        reason = ruled_out.get(name) or _reason_by_kind(numbers, name)
+        values = pl.Series() if reason else numbers.read(name)
+        if reason := reason or _reason_by_values(name, values):
             left_out[name] = reason
         else:
             features.append(values)

@@ -14,10 +14,10 @@ from torch import Tensor
 from somatlas.data.rows import CPU, Chunk
 from somatlas.grid import Floats, Grid, Indices
 from somatlas.metrics import Metric
-from somatlas.search import fused_kernels as kernels
+from somatlas.search import layout_kernels, match_kernel, tally_kernel
 from somatlas.search.contract import Matches, Search, Tally
 from somatlas.search.emitter import LANES
-from somatlas.search.fused_kernels import Scratch, Tiling
+from somatlas.search.match_kernel import Scratch, Tiling
 from somatlas.search.simd import (
     ABSOLUTE,
     ANGLE,
@@ -88,7 +88,7 @@ class FusedSearch(Search):
         table = np.zeros((len(self._points), Tally.width(chunk.values.shape[1], gaps)))
         weights = _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
         found = (part.numpy() for part in matches)
-        kernels.tally(
+        tally_kernel.tally(
             *_by_precision(chunk.values.numpy()), weights, *found, self.grid.adjacent, table
         )
         return torch.from_numpy(table)
@@ -103,13 +103,13 @@ class FusedSearch(Search):
         scratch, after = self._scratch(), (self._points, self.metric.angular)
         index, homes = np.arange(len(values)), _NO_INDEX
         if prune:  # sort the rows by their home, the tile with the nearest centre
-            kernels.match(
+            match_kernel.match(
                 *before, self._centres, scratch, index, homes, *after, 0, neurons, results
             )
             homes = neurons[0].clip(min=0)
             index = homes.astype(np.uint16).argsort(kind="stable")  # 16 bits get a radix sort
             homes = homes[index]
-        scored = kernels.match(
+        scored = match_kernel.match(
             *before, self._tiling, scratch, index, homes, *after, rank, neurons, results
         )
         return neurons, results, scored
@@ -126,7 +126,7 @@ class FusedSearch(Search):
     def _lay_out(self) -> None:
         points = self._points
         n_features = points.shape[1]
-        kernels.fit_frame(points, self._way == ANGLE, self._frame)
+        layout_kernels.fit_frame(points, self._way == ANGLE, self._frame)
         order = _tile_order(self.grid.shape)
         table = _packed(points, order, self._frame)
         self._tiling = self._tiling._replace(table=table, order=order)
@@ -138,7 +138,7 @@ class FusedSearch(Search):
             and len(points) >= _INTEGER_NEURONS
         ):
             integers = _aligned(len(table), (n_features + 1) // 2 + 2, LANES)
-            rounding = kernels.round_table(table, integers)
+            rounding = layout_kernels.round_table(table, integers)
             self._tiling = self._tiling._replace(integers=integers, rounding=rounding)
         if self._way != ANGLE and n_tiles >= _PRUNE_TILES and self.n_rows >= _PRUNE_ROWS * n_tiles:
             self._prune = None
@@ -208,7 +208,7 @@ def _tile_order(shape: tuple[int, int]) -> Indices:
 
 def _packed(points: Floats, order: Indices, frame: Floats) -> Any:
     table = _aligned(len(order) // LANES, points.shape[1] + 2, LANES)
-    kernels.pack(points, order, frame, table)
+    layout_kernels.pack(points, order, frame, table)
     return table
 
 

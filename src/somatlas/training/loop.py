@@ -114,6 +114,8 @@ def _overview(settings: Settings, data: TrainingData) -> Principal:
         count = min(max(rows.n_counted // 8, _OVERVIEW_ROWS[0]), _OVERVIEW_ROWS[1])
         rows = rows.sample(count, np.random.default_rng(0))
     principal = principal_components(data, rows)
+    if rows is not data.rows and not principal.deviations[0]:  # it missed the few rows that differ
+        principal = principal_components(data, data.rows)
     spreads = (principal.spread * data.metric.gain).cpu().numpy()
     varied = np.sort(spreads[spreads > 0])
     if settings.scale is None and len(varied):

@@ -8,16 +8,13 @@ from typing import Any
 from llvmlite import ir
 from numba import float64, int64, types, uint64
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
 from somatlas import metrics
-from somatlas.jit import array, compiled, keep_compact
+from somatlas.jit import Array, array, compiled, keep_compact
 from somatlas.metrics import METRICS
 from somatlas.search import contract, emitter
 from somatlas.search.contract import TIE
 from somatlas.search.emitter import DOUBLE, INDEX, LANES, Emitter, emitted
-
-Array = NDArray[Any]
 
 _COSINE = METRICS.index("cosine")
 COST, NORM, PULL = range(3)  # the rows of `work`

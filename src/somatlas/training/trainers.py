@@ -94,6 +94,9 @@ class BatchTrainer(Trainer):
             sample = rows if epoch.sample is None else rows.sample(epoch.sample, self.rng)
             search = self.search(epoch.grid, len(sample), epoch.heskes)
             tally = tally_rows(search, sample, advance=self.progress.advance)
+            if sample is not rows and tally.hits.count_nonzero() < 2:
+                # Nearly all rows are alike. Such a sample would make every prototype the same.
+                sample, tally = rows, tally_rows(search, rows)
             if number:
                 yield make_record(epoch.grid, tally.errors(), sample.n_active, self.sigma)
             self.sigma = epoch.sigma

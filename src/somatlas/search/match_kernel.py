@@ -1,4 +1,4 @@
-"""The compiled loops of `FusedSearch`.
+"""The compiled search of `FusedSearch`.
 
 A group of rows is scored in float32 against tiles of neurons. Every neuron whose score the
 rounding bound cannot rule out is a candidate, and the candidates' float64 costs decide.
@@ -11,26 +11,23 @@ few mispredictions would cost more than a row's whole arithmetic.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numba import float32, float64, int64, types, uint64
-from numpy.typing import NDArray
 
 from somatlas import metrics
-from somatlas.jit import REORDER, array, compiled, keep_compact
+from somatlas.jit import REORDER, Array, array, compiled, keep_compact
 from somatlas.metrics import PARALLEL
 from somatlas.search import contract, emitter, simd
 from somatlas.search.contract import TIE
 from somatlas.search.emitter import LANES
 from somatlas.search.simd import (
     ANGLE,
-    CENTRE,
     GAIN,
     INTEGER,
     INTEGER_LENGTH,
     PRODUCT,
     ROWS,
-    SHRINK,
     SQUARE,
     WEIGHT,
     WORD,
@@ -41,16 +38,12 @@ from somatlas.search.simd import (
     lowest_lane,
     not_above,
     round_row,
-    round_tile,
     score_tiles,
     within_reach,
 )
 
-Array = NDArray[Any]
-
 SIZE, ERROR, SHIFT, REACH = range(4)  # the rows of `notes`
 _UNIT = 2.0**-24  # float32's rounding error
-_SOURCES = (emitter, simd, contract, metrics)
 
 
 class Tiling(NamedTuple):
@@ -77,51 +70,6 @@ class Scratch(NamedTuple):
     words: Array  # two rows: bits, and the place that each word starts at
     candidates: Array
     costs: Array
-
-
-@compiled(*_SOURCES, entry=True)
-def fit_frame(prototypes: Array, by_angle: bool, frame: Array) -> None:
-    """Centre the screen on a few of the prototypes, and shrink their spread to 1."""
-    keep_compact()
-    n_neurons, n_features = prototypes.shape
-    stride = 1 + n_neurons // 16
-    count, spread = (n_neurons - 1) // stride + 1, 0.0
-    for probe in range(0 if by_angle else count):  # angles are taken at the origin
-        for j in range(n_features):
-            frame[CENTRE, j] += prototypes[probe * stride, j] / count
-    for probe in range(0 if by_angle else count):
-        for j in range(n_features):
-            size = abs((prototypes[probe * stride, j] - frame[CENTRE, j]) * frame[GAIN, j])
-            spread = size if size > spread else spread
-    for j in range(n_features):
-        frame[SHRINK, j] = frame[GAIN, j] / (spread if spread > 1e-150 else 1.0)
-
-
-@compiled(*_SOURCES, entry=True, fastmath=REORDER)
-def pack(points: Array, order: Array, frame: Array, table: Array) -> None:
-    """Lay `points` out as tiles. An `order` of -1 is padding, which scores infinity."""
-    keep_compact()
-    n_features = points.shape[1]
-    for place in range(len(order)):
-        tile, lane, point = place // LANES, place % LANES, order[place]
-        source = point if point >= 0 else len(points) - 1
-        norm = 0.0
-        for j in range(n_features):
-            value = (points[source, j] - frame[CENTRE, j]) * frame[SHRINK, j]
-            table[tile, j, lane] = value
-            norm += value * value
-        table[tile, n_features, lane] = norm / 2 if point >= 0 else math.inf
-        table[tile, n_features + 1, lane] = 0.0 if point >= 0 else math.inf
-
-
-@compiled(*_SOURCES, entry=True)
-def round_table(table: Array, integers: Array) -> float:
-    """Fill the table for INTEGER, and return the longest rounding of a prototype, in units."""
-    longest = 0.0
-    for tile in range(len(table)):
-        squares = round_tile(table, tile, integers)
-        longest = squares if squares > longest else longest
-    return math.sqrt(longest)
 
 
 @compiled()
@@ -309,7 +257,7 @@ def _select_tiles(
     return count
 
 
-@compiled(*_SOURCES, entry=True)
+@compiled(emitter, simd, contract, metrics, entry=True)
 def match(
     single: Array,
     double: Array,
@@ -406,49 +354,6 @@ def match(
     return int(scored)
 
 
-@compiled()
-def _add_row(source: Array, i: int, weight: float, table: Array, k: int) -> None:
-    keep_compact()
-    n_features = source.shape[1]
-    for j in range(n_features):
-        value = source[i, j]
-        table[k, j] += (value if value == value else 0.0) * weight
-    if table.shape[1] > n_features + 3:
-        for j in range(n_features):
-            table[k, uint64(n_features + j)] += (source[i, j] == source[i, j]) * weight
-
-
-@compiled(*_SOURCES, entry=True)
-def tally(
-    single: Array,
-    double: Array,
-    weights: Array,
-    best: Array,
-    second: Array,
-    distance: Array,
-    adjacent: Array,
-    table: Array,
-) -> None:
-    """Add rows to a `Tally` table, in their order and with the roundings of `Search.tally`."""
-    keep_compact()
-    last = table.shape[1] - 1
-    for i in range(len(best)):
-        k = best[i]
-        if k < 0:
-            continue
-        weight = weights[i] if len(weights) else 1.0
-        if len(single):
-            _add_row(single, i, weight, table, k)
-        else:
-            _add_row(double, i, weight, table, k)
-        torn = second[i] >= 0
-        for j in range(adjacent.shape[1]):
-            torn &= adjacent[k, j] != second[i]
-        table[k, last - 2] += weight
-        table[k, last - 1] += distance[i] * weight
-        table[k, last] += torn * weight
-
-
 _ROWS = (array(float32, 2), array(float64, 2))
 _F32 = [array(float32, ndim, writable=True) for ndim in range(4)]
 _F64 = [array(float64, ndim, writable=True) for ndim in range(4)]
@@ -459,9 +364,6 @@ _SCRATCH = types.NamedTuple(
     Scratch,
 )
 SIGNATURES = {
-    fit_frame: (array(float64, 2), types.boolean, _F64[2]),
-    pack: (array(float64, 2), _I64[1], _F64[2], _F32[3]),
-    round_table: (_F32[3], _F32[3]),
     match: (
         *_ROWS,
         int64,
@@ -476,5 +378,4 @@ SIGNATURES = {
         _I64[2],
         _F64[2],
     ),
-    tally: (*_ROWS, array(float64, 1), _I64[1], _I64[1], _F64[1], array(int64, 2), _F64[2]),
 }
