@@ -77,7 +77,8 @@ def figure(_):
     fig, axes = plt.subplots(1, len(cells), figsize=(11, 3.4), layout="constrained")
     for ax, work in zip(axes, cells, strict=True):
         qe, te = np.array(list(map(frontier(work), WIDTHS[1:-4]))).T
-        ax.plot(qe, 100 * te, ".-", color="black", label="somatlas, sigma_final 0.4 to 2.2")
+        ax.plot(qe, 100 * te, ".-", color="black", label="somatlas, automatic plan")
+        ax.locator_params(axis="x", nbins=5)
         for peer, marker in zip(PEERS, "s^Dv", strict=True):
             point = score(peers.remembered(peer, work), work.test)
             ax.plot(point.qe, 100 * point.te, marker, label=peer.__name__.replace("_", " "))

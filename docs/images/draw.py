@@ -15,10 +15,10 @@ FOLDER = Path(__file__).parent
 X, y = load_digits(return_X_y=True, as_frame=True)
 som = SOM((20, 22), topology="hexagonal").fit(X)
 clusters = som.cluster("ward", 10)
-figure, axes = plt.subplots(1, 3, figsize=(14, 3.7), layout="constrained")
+figure, axes = plt.subplots(1, 3, figsize=(15, 3.6), layout="constrained")
 plot.distance_map(som, clusters=clusters, ax=axes[0])
 plot.samples(som, X, y.rename("digit"), ax=axes[1])
-plot.cluster_map(som, clusters, ax=axes[2], legend=False)
+plot.classification_map(som, X, y.rename("digit"), ax=axes[2])
 figure.savefig(FOLDER / "digits.png", dpi=90, bbox_inches="tight")
 
 X, y = load_wine(return_X_y=True, as_frame=True)

@@ -108,8 +108,6 @@ def test_rows_far_beyond_float32(backend, rng):
 @pytest.mark.parametrize("metric", reference.METRICS)
 @pytest.mark.parametrize("d", [7, 19])
 def test_pruning_loses_no_neuron(d, metric, kind, gaps, rng, monkeypatch):
-    if (metric, kind, gaps) == ("cosine", "unix times", True):
-        pytest.skip("float64 itself cannot order angles of 1e-9")
     asked = []
     monkeypatch.setattr(fused.FusedSearch, "_pruning_pays", lambda *_: not asked.append(1))
     X = rng.normal(size=(2500, 2)) @ rng.normal(size=(2, d)) + rng.normal(0, 0.05, (2500, d))
@@ -118,8 +116,15 @@ def test_pruning_loses_no_neuron(d, metric, kind, gaps, rng, monkeypatch):
     som = SOM((29, 35), metric=metric).fit(X)
     asked.clear()
     found = best_two(som, X)
-    assert bool(asked) != (gaps and metric == "cosine")  # whose angles no radius bounds
-    assert_array_equal(found, best_two(som.set_params(search_backend="torch"), X))
+    expected = best_two(som.set_params(search_backend="torch"), X)
+    if gaps and metric == "cosine":
+        # No radius bounds these angles. Each search also renormalises the prototypes for each
+        # row, and on nearly parallel rows that rounding can reorder neurons of equal distance.
+        D, rows = som.distances(X), np.arange(len(X))
+        assert_allclose(D[rows, found], D[rows, expected], rtol=1e-6)
+    else:
+        assert asked
+        assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

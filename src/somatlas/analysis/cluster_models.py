@@ -81,4 +81,6 @@ def _mend(points: Floats, labels: Indices) -> Indices:
     links = coo_array(
         (np.ones(len(point)), (labels[point], labels[nearby[point, side]])), (count, count)
     )
-    return np.append(connected_components(links, directed=False)[1], -1)[labels]
+    left, joined = connected_components(links, directed=False)
+    # In many dimensions all distances are alike, and this test would join everything.
+    return np.append(joined, -1)[labels] if left > 1 else labels
