@@ -10,16 +10,20 @@ import numpy as np
 import polars as pl
 
 from somatlas.cli.numbers import DATE_LIKE, Numbers
+from somatlas.cli.sheet import NO_LABEL
 from somatlas.plot.canvas import MOST_CLASSES
 
 _ID_NAME = re.compile(
-    r"(.* )?(id|uid|uuid)|id .*|index|idx|row|row (number|no|nr)|unnamed \d+|index level \d+|#"
+    r"(.* )?(id|uid|uuid)|id (number|no|nr)|index|idx|row|row (number|no|nr)|"
+    r"unnamed \d+|index level \d+|#"
 )
 _COUNTER_NAME = re.compile(
     r"(.* )?(no|nr|num|number|code|key|serial)|sample|record|obs|observation|subject|case"
 )
-_YEAR_NAME = re.compile(r"(.* )?(year|yr|jahr|ann[eé]e|a[nñ]o)( .*)?")
-_DATE_NAME = re.compile(r"(.* )?(date|datum|datetime|timestamp)( .*)?")
+_YEAR_NAME = re.compile(r"(?!.*\bper )(.* )?(year|yr|jahr|ann[eé]e|a[nñ]o)( .*)?")
+_MOST_GRADES = 10
+IN_DAYS = " (days since 1970)"
+_DATE_NAME = re.compile(r"(?!.*\bto )(.* )?(date|datum|datetime|timestamp)( .*)?")
 
 
 class Selection(NamedTuple):
@@ -53,15 +57,27 @@ def select_features(
 
 
 def read_feature(numbers: Numbers, name: str) -> pl.Series:
-    """Return a column as numbers; dates count in days."""
-    return numbers.read_dates(name) if _holds_dates(numbers, name) else numbers.read(name)
+    """Return a column as numbers. Dates count in days, under a name that says so."""
+    if _holds_dates(numbers, name):
+        return numbers.read_dates(name).alias(name + IN_DAYS)
+    return numbers.read(name)
+
+
+def read_like(numbers: Numbers, feature: str) -> pl.Series:
+    """Return the column that `read_feature` made a model's `feature` from."""
+    name = feature if feature in numbers.sheet.cells.columns else feature.removesuffix(IN_DAYS)
+    read = numbers.read if name == feature else numbers.read_dates
+    return read(numbers.sheet.find(name, "which the model needs")).alias(feature)
 
 
 def read_target(numbers: Numbers, name: str) -> pl.Series:
     """Return a column as numbers if it holds them, and otherwise as labels."""
-    if numbers.share(name) > 0.5 and not _has_leading_zeros(numbers, name):
+    share = numbers.share(name)
+    graded = share < 1 and numbers.text(name).n_unique() <= _MOST_GRADES  # such as 1, 2 and 3+
+    if share > 0.5 and not graded and not _has_leading_zeros(numbers, name):
         return numbers.read(name)
-    labels = numbers.text(name)
+    labels = numbers.sheet.cells[name].cast(pl.String).str.strip_chars()
+    labels = labels.set(labels.str.to_lowercase().is_in(NO_LABEL).fill_null(True), None)
     if not 0 < (count := labels.drop_nulls().n_unique()) <= MOST_CLASSES:
         raise ValueError(
             f"The target {name!r} has {count:,} different labels; it needs 1 to {MOST_CLASSES}."
@@ -126,8 +142,9 @@ def _reason_by_values(name: str, column: pl.Series) -> str | None:
     if not whole:
         return None
     distinct = len(values) == len(np.unique(values))
-    if distinct and len(values) >= 5 and np.ptp(values) == len(values) - 1:
+    rising = (np.diff(values) > 0).all()
+    if distinct and len(values) >= (5 if rising else 20) and np.ptp(values) == len(values) - 1:
         return "a row number"
     # "NO" is also a gas, and "number" may end the name of a count: those must never repeat.
-    counter = distinct and _COUNTER_NAME.fullmatch(words) and (np.diff(values) > 0).all()
+    counter = rising and _COUNTER_NAME.fullmatch(words)
     return "an id" if counter or _ID_NAME.fullmatch(words) else None

@@ -16,7 +16,7 @@ import polars as pl
 from somatlas import SOM, ScaleWarning, SOMClustering, explore, load, plot
 from somatlas.analysis.clustering import METHODS
 from somatlas.cli import results
-from somatlas.cli.columns import read_feature, read_target, select_features
+from somatlas.cli.columns import read_like, read_target, select_features
 from somatlas.cli.numbers import Numbers
 from somatlas.cli.sheet import Sheet
 from somatlas.cli.sources import read_sheet
@@ -105,10 +105,7 @@ def predict(
     numbers = Numbers(sheet, decimal)
     features: Any
     if hasattr(som, "feature_names_in_"):
-        columns = {
-            name: sheet.find(name, "which the model needs") for name in som.feature_names_in_
-        }
-        features = pl.DataFrame({name: read_feature(numbers, c) for name, c in columns.items()})
+        features = pl.DataFrame([read_like(numbers, name) for name in som.feature_names_in_])
     elif sheet.cells.width == som.n_features_in_:
         features = pl.DataFrame([numbers.read(name) for name in sheet.cells.columns]).to_numpy()
     else:

@@ -11,16 +11,14 @@ import numpy as np
 import polars as pl
 
 from somatlas.cli.sheet import Sheet, is_missing, is_number_like, plain, unique_names
+from somatlas.cli.summaries import drop_summaries, skipped
 
 Record = tuple[int, list[str]]  # a row's number in the file, and its cells
 
 _SAMPLE_ROWS = 200
 _BATCH_ROWS = 500  # few enough lists at a time to spare the garbage collector
-_MOST_FOOTER_ROWS = 6
-_SUMMARY = re.compile(
-    r"((grand|sub) ?)?totals?|totaal|totale|sum(me|a)?|somme|gesamt(summe)?|mean|average|avg"
-    r"|median|min(imum)?|max(imum)?|st(d|dev)|sd|count"
-)
+_NO_UNIT = re.compile(r"[<>]\s*[\d.].*|#.*|n\.?d\.?|bdl|<?lo[dq]|err(or)?|bad", re.IGNORECASE)
+_ROW_NAMES = ("sample", "name", "id", "country", "site", "station")
 
 
 def find_table(
@@ -33,14 +31,23 @@ def find_table(
         raise ValueError("The table is empty.")
     rows = [cells for _, cells in head]
     numeric = _numeric_columns(rows)
-    place, start = _find_start(rows, numeric, header)
+    place, start = _find_start(head, numeric, header)
     names = rows[place] if place is not None else [""] * max(map(len, rows[start:]), default=0)
+    if place is not None and names[0].startswith("#") and len(names[0]) > 1:  # as NumPy writes it
+        names = [names[0].removeprefix("# "), *names[1:]]
+    elif names[:1] == ["#"] and all(len(row) < len(names) for row in rows[start:]):
+        names = names[1:]
+    if separator == " " and any(len(row) < len([*filter(None, names)]) for row in rows[start:]):
+        raise ValueError(
+            "Spaces part the cells, but there are more names than cells in a row. Take the spaces "
+            "out of the names and write NA for gaps, or save the table with commas."
+        )
     if place is None and header is None and start and separator == "," and len(names) == 2:
         raise ValueError(
             f"Is {rows[0][0]!r} a title over two columns, or the name of one column with decimal "
             "commas? Pass --no-header for the first, or --separator ';' for the second."
         )
-    notes = [_skipped(*head[i], "above the data") for i in range(start) if i != place]
+    notes = [skipped(*head[i], "above the data") for i in range(start) if i != place]
     if place is None:
         notes.append(
             "No row names the columns, so they are numbered. If the first does, pass --header."
@@ -49,7 +56,7 @@ def find_table(
     sheet = Sheet(cells, lines, separator, notes)
     if place is not None:
         _drop_repeated_headers(sheet, names)
-    _drop_footer(sheet, [column for column in numeric if column < cells.width])
+    drop_summaries(sheet, [column for column in numeric if column < cells.width])
     blank = (
         c.name
         for c, name in zip(sheet.cells, names, strict=True)
@@ -78,61 +85,77 @@ def _kinds(row: list[str], numeric: Sequence[int]) -> tuple[int, int]:
 
 
 def _find_start(
-    rows: Sequence[list[str]], numeric: Sequence[int], header: bool | None
+    head: Sequence[Record], numeric: Sequence[int], header: bool | None
 ) -> tuple[int | None, int]:
     """Return the place of the header, if there is one, and that of the first row of data."""
+    lines, rows = zip(*head, strict=True)
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     usual = median_high(filled[len(rows) // 2 :])
     kinds = [_kinds(row, numeric) for row in rows]
     broad = next(i for i, count in enumerate(filled) if 2 * count > usual)
+    first = broad  # of the data, if there is no header
+    while (
+        first and kinds[first - 1][0] and not kinds[first - 1][1] and len(rows[first - 1]) >= usual
+    ):
+        first -= 1
     if header is False:
-        return None, broad
+        return None, first
     # Titles may hold a number or two, so the data starts with the first full row of numbers.
     full = (i for i, (numbers, words) in enumerate(kinds) if numbers > words and filled[i] >= usual)
-    data = next(full, len(rows))
     worded = [
         i
-        for i in range(data)
+        for i in range(next(full, len(rows)))
         if kinds[i][1] and kinds[i][1] >= kinds[i][0] and 2 * filled[i] > usual
     ]
+    worded = [i for i in worded if not rows[i][0].startswith("# ")] or worded[-1:]
     if worded:
-        place = max(worded, key=filled.__getitem__)
+        # Of those that name the most columns, the first after the last empty line: remarks come
+        # before that, and units after the header.
+        most = max(sum(kinds[i]) for i in worded)
+        rivals = [i for i in worded if sum(kinds[i]) == most]
+        place = max(rivals, key=lambda i: (lines[i] - i, -i))
     elif header or not numeric or _names_by_numbers(rows[broad:], numeric):
         place = broad
     else:
-        return None, broad
+        return None, first
     start = place + 1
-    while (
-        start < len(rows)
-        and kinds[start][1] > kinds[start][0]
-        and _is_units(rows[start], kinds[start], numeric)
-    ):
+    while start < len(rows) and kinds[start][1] and _is_units(rows[start], numeric):
         start += 1
     return place, start
 
 
-def _is_units(row: list[str], kinds: tuple[int, int], numeric: Sequence[int]) -> bool:
-    """Tell a row of units from a row of data whose cells are faulty, such as "<0.5"."""
-    values = any(re.match(r"[<>]\s*[\d.]", row[i].strip()) for i in numeric if i < len(row))
-    return not values and kinds[0] <= 1
+def _is_units(row: list[str], numeric: Sequence[int]) -> bool:
+    """Tell a row of units from a row of data with faulty cells, such as "<0.5" or "n.d."."""
+    cells = [row[i].strip() for i in numeric if i < len(row)]
+    return not any(_NO_UNIT.fullmatch(c) or (is_number_like(c) and c != "1") for c in cells)
 
 
 def _names_by_numbers(rows: Sequence[list[str]], numeric: Sequence[int]) -> bool:
-    """Return whether a first row such as 0, 1, 2 or 400, 402, 404 names the columns."""
+    """Return whether a first row such as 0, 1, 2 or 450, 520, 680 names the columns."""
     if len(rows) < 3:
         return False
-    if 0 < _kinds(rows[0], numeric)[1] <= 2 and not is_number_like(rows[0][numeric[0]]):
-        return True  # a named row number or id, followed by numbered columns
+    if plain(rows[0][0]) in _ROW_NAMES and rows[0][0] != rows[1][0]:
+        return True
 
-    def evenly_rising(row: list[str]) -> bool:
+    def value(row: list[str], place: int) -> float:
         try:
-            steps = np.diff([float(row[i].replace(",", ".")) for i in numeric if row[i].strip()])
+            return float(row[place].replace(",", "."))
         except (ValueError, IndexError):
-            return False
-        long_enough = len(steps) >= 4 or (len(steps) >= 1 and row[numeric[-1]] == str(len(steps)))
-        return bool(long_enough and steps.min() > 0 and steps.max() < 1.2 * steps.min())
+            return np.nan
 
-    return evenly_rising(rows[0]) and not any(map(evenly_rising, rows[1:20]))
+    table = np.array([[value(row, place) for place in numeric] for row in rows[:20]])
+    table = table[:, np.isfinite(table[0])]
+    steps = np.diff(table[0]) * np.sign(table[0, -1:] - table[0, :1])
+    if not len(steps) or steps.min() <= 0:
+        return False
+    if _kinds(rows[0], numeric)[1] and len(steps) >= 2:  # beside a column with a real name
+        return True
+    with np.errstate(invalid="ignore"):
+        alike = (np.abs(np.abs(np.diff(table[1:])) / steps - 1) < 0.2).all(axis=1).any()
+        low, high = np.fmin.reduce(table[1:]), np.fmax.reduce(table[1:])
+        apart = (np.abs(table[0] - (low + high) / 2) > 3 * (high - low)).all()
+    even = steps.max() < 1.2 * steps.min() and (len(steps) >= 4 or table[0, -1] == len(steps))
+    return bool(not alike and (even or (apart and len(steps) >= 2 and len(rows) >= 6)))
 
 
 def _collect(
@@ -179,59 +202,5 @@ def _drop_repeated_headers(sheet: Sheet, names: list[str]) -> None:
         sheet.cells, sheet.lines = sheet.cells.filter(~repeats), sheet.lines.filter(~repeats)
 
 
-def _drop_footer(sheet: Sheet, numeric: Sequence[int]) -> None:
-    """Drop totals and remarks from the end."""
-    for _ in range(_MOST_FOOTER_ROWS):
-        if len(sheet.cells) < 3:
-            return
-        last = list(sheet.cells.row(-1))
-        words = [
-            i for i, cell in enumerate(last) if not is_missing(cell) and not is_number_like(cell)
-        ]
-        alone = sheet.cells.width > 2 and sum(bool(cell.strip()) for cell in last) == 1
-        remark = (
-            alone
-            and words
-            and (
-                words[0] in numeric
-                or " " in last[words[0]].strip()
-                or not last[words[0]].strip()[0].isalnum()
-            )
-        )
-        labelled = any(
-            _SUMMARY.fullmatch(plain(last[i]).rstrip(":. "))
-            and (sheet.cells.to_series(i) == last[i]).sum() == 1
-            for i in words[:1]
-        )
-        if not (remark or labelled or _sums_the_rest(sheet.cells, numeric)):
-            return
-        sheet.notes.append(_skipped(sheet.lines[-1], last, "below the data"))
-        sheet.cells, sheet.lines = sheet.cells[:-1], sheet.lines[:-1]
-
-
-def _sums_the_rest(cells: pl.DataFrame, numeric: Sequence[int]) -> bool:
-    """Return whether most numbers in the last row are the totals of their columns."""
-    totals = others = 0
-    for place in numeric:
-        if is_missing(cells[-1, place]):
-            continue
-        values = cells.to_series(place).str.strip_chars().str.replace(",", ".", literal=True)
-        numbers = np.nan_to_num(
-            values.cast(pl.Float64, strict=False).to_numpy(), posinf=0, neginf=0
-        )
-        total = np.count_nonzero(numbers) > 3 and np.isclose(
-            numbers[:-1].sum(), numbers[-1], rtol=1e-3, atol=0
-        )
-        totals, others = totals + bool(total), others + (not total)
-        if others > 3 and not totals:
-            break
-    return totals > others and (totals > 1 or len(cells) > 8)
-
-
 def _is_blank(column: pl.Series) -> bool:
     return bool((column.str.strip_chars() == "").all())
-
-
-def _skipped(line: int, cells: list[str], where: str) -> str:
-    text = ", ".join(cell.strip() for cell in cells if cell.strip())
-    return f"Skipped row {line}, {where}: {text[:60] + '...' * (len(text) > 60)!r}"

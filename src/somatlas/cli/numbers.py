@@ -54,6 +54,8 @@ class Numbers:
     def read(self, name: str) -> pl.Series:
         """Return a column's numbers, with null for a missing value."""
         column = self.sheet.cells[name]
+        if column.dtype.is_temporal():
+            self._refuse(name, column.is_not_null(), "is not a number")
         if column.dtype != pl.String:
             values = column.cast(pl.Float64).fill_nan(None)
         else:
@@ -85,7 +87,7 @@ class Numbers:
 
     def _read_sample(self, name: str) -> _Readings:
         values = self.text(name).drop_nulls()
-        return _readings(values.gather_every(len(values) // _PROBE_ROWS + 1))
+        return readings_of(values.gather_every(len(values) // _PROBE_ROWS + 1))
 
     def _is_plain(self, name: str, values: pl.Series) -> bool:
         """Return whether every cell is a number as a program writes it, and can only be that."""
@@ -98,7 +100,7 @@ class Numbers:
         )
 
     def _by_convention(self, name: str) -> pl.Series:
-        text, point, comma = readings = _readings(self.text(name))
+        text, point, comma = readings = readings_of(self.text(name))
         self._refuse(
             name, text.is_not_null() & point.is_null() & comma.is_null(), "is not a number"
         )
@@ -106,8 +108,12 @@ class Numbers:
         mark = self._decimal or (
             max(evidence, key=evidence.__getitem__) if any(evidence.values()) else self._file_mark
         )
-        if mark is None and self.sheet.separator != ";" and not text.str.contains(",").any():
-            mark = "."
+        if not self._decimal and not any(evidence.values()) and not text.str.contains(",").any():
+            hundreds = (point.filter(point == comma).abs() >= 100).any()  # as in 950 and 1.250
+            if mark is None and self.sheet.separator != ";" and not hundreds:
+                mark = "."
+            elif mark == "," and self.sheet.separator == ",":  # such a cell may be a list: "1,2"
+                mark = None
         if mark is None:
             problem = "could have decimals or thousands. Pass --decimal . or --decimal ,"
             self._refuse(name, point != comma, problem, remedy="")
@@ -138,8 +144,10 @@ class Numbers:
             raise ValueError(f"Row {line}, column {name!r}: {value!r}{more} {problem}{remedy}")
 
 
-def _readings(text: pl.Series) -> _Readings:
+def readings_of(text: pl.Series) -> _Readings:
+    """Read trimmed cells under each decimal mark."""
     bare = text.str.replace_all(DECORATION, "").str.replace("\u2212", "-", literal=True)
+    percent = text.str.ends_with("%").fill_null(False)
 
     def under(mark: str) -> pl.Series:
         thousands = f"(?:{GROUPING}|[{_MARKS[mark]}])"
@@ -148,6 +156,7 @@ def _readings(text: pl.Series) -> _Readings:
             rf"^[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?$"
         )
         digits = bare.str.replace_all(thousands, "").str.replace(mark, ".", literal=True)
-        return digits.cast(pl.Float64, strict=False).set(~valid.fill_null(False), None)
+        values = digits.cast(pl.Float64, strict=False).set(~valid.fill_null(False), None)
+        return (values / 100).zip_with(percent, values)  # as a spreadsheet holds it
 
     return _Readings(text, under("."), under(","))

@@ -10,9 +10,10 @@ from difflib import get_close_matches
 
 import polars as pl
 
-MISSING = ["", "na", "n/a", "n.a.", "nan", "null", "none", "?", "-", "--", "#n/a", "<na>", "."]
+NO_LABEL = ["", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>"]
+MISSING = [*NO_LABEL, "none", "-", "--", "."]  # which can be labels, but never numbers
 # Signs and units that may stand round a number, and marks that only ever part its thousands.
-DECORATION = r"^[$€£¥]\s*|\s*[%$€£¥]$"
+DECORATION = r"[$€£¥]\s*|\s*[%$€£¥]$"
 GROUPING = r"[ '\u2019\u00a0\u202f]"
 _NUMBER_LIKE = re.compile(rf"[+\-\u2212]?[.,]?\d(\d|[.,]|{GROUPING}(?=\d{{3}}))*([eE][+-]?\d+)?")
 

@@ -7,7 +7,6 @@ import datetime
 import gzip
 import io
 import zlib
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -20,11 +19,11 @@ from charset_normalizer import from_bytes
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from somatlas.cli.layout import Record, find_table
-from somatlas.cli.sheet import Sheet, listed, plain, unique_names
+from somatlas.cli.sheet import Sheet, is_number_like, listed, plain, unique_names
 
 MOST_BYTES = 2**31  # of text, after unpacking
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_SEPARATORS = "\t;|, "  # rarer marks first: commas and spaces also occur inside cells
+_SEPARATORS = "\t;|, "
 _SAMPLE_LINES = 200
 
 
@@ -65,6 +64,7 @@ def _typed(frame: pl.DataFrame) -> Sheet:
         raise ValueError(f"Column {listed(nested)} holds lists or bytes. Save it as plain columns.")
     frame.columns = unique_names(frame.columns)
     worded = [c.cast(pl.String) for c in frame if c.dtype in (pl.Categorical, pl.Enum, pl.Boolean)]
+    worded += [c.dt.total_microseconds() / 1e6 for c in frame if c.dtype == pl.Duration]
     return Sheet(frame.with_columns(worded), pl.Series(np.arange(1, len(frame) + 1)))
 
 
@@ -99,24 +99,19 @@ def _read_text(path: Path) -> str:
 
 
 def _find_separator(text: str) -> str:
-    """Return the first mark that cuts most lines into the same number of cells."""
-    lines = list(islice(filter(str.strip, io.StringIO(text[: 2**22], newline=None)), _SAMPLE_LINES))
-    shares = {}
-    for separator in _SEPARATORS:
+    """Return the mark that frees the most digits as numbers, or else that cuts the most lines."""
+    lines = list(islice(filter(str.strip, io.StringIO(text[: 2**19], newline=None)), _SAMPLE_LINES))
+
+    def merit(separator: str) -> tuple[int, int]:
         try:
-            widths = [
-                len(cells)
-                for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            ]
+            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         except csv.Error:
-            continue
-        width, count = max(
-            Counter(widths).most_common(), key=lambda item: item[::-1], default=(1, 0)
-        )
-        if width > 1 and count >= 0.6 * len(widths):
-            return separator
-        shares[separator] = sum(width > 1 for width in widths) if separator != " " else 0
-    return max(shares, key=lambda mark: (shares[mark], mark == ","), default=",")
+            return -1, 0
+        cut = [cells for cells in rows if len(cells) > 1]
+        digits = sum(sum(map(str.isdigit, c)) for cells in cut for c in cells if is_number_like(c))
+        return digits, 2 * len(cut) * (separator != " ") + (separator == ",")
+
+    return max(_SEPARATORS, key=merit)
 
 
 def _text_records(text: str, separator: str) -> Iterator[Record]:
@@ -157,4 +152,5 @@ def _workbook_records(path: Path, name: str | None) -> Iterator[Record]:
 def _as_text(cell: Any) -> str:
     if not isinstance(cell, float):
         return cell.isoformat(" ") if isinstance(cell, datetime.datetime) else str(cell)
-    return repr(cell).removesuffix(".0")
+    text = repr(cell).removesuffix(".0")
+    return text + "0" * (text[-4:-3] == "." and "e" not in text)  # 1.125 could be read as 1,125
