@@ -140,3 +140,8 @@ def test_next_to_no_data(X, method):
 def test_bad_requests(arguments, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         SOM().fit(blobs(2, 50)[0]).cluster(*arguments, **options)
+
+
+def test_a_mixture_of_very_wide_rows():
+    X, y = make_blobs(90, 20_000, centers=3, random_state=0)
+    assert adjusted_rand_score(y, SOM().fit(X).cluster("gmm", 3).labels) == 1

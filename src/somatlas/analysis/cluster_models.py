@@ -15,6 +15,7 @@ from somatlas.analysis.maps import reduce_target
 from somatlas.grid import Floats, Indices
 
 _RESAMPLE = 2000
+_MIXTURE_DIMENSIONS = 100
 _JOINING_GAP = 1.4  # times a cluster's median distance to the second-nearest neuron
 
 
@@ -31,6 +32,8 @@ def mixture(points: Floats, weights: Floats, count: int, seed: Any, options: dic
     from sklearn.mixture import GaussianMixture
     from sklearn.neighbors import NearestNeighbors
 
+    if points.shape[1] > _MIXTURE_DIMENSIONS:  # covariances grow as the square of this
+        points = points @ np.linalg.svd(points, full_matrices=False)[2][:_MIXTURE_DIMENSIONS].T
     repeats = np.maximum(np.rint(weights * (_RESAMPLE / weights.sum())).astype(np.int64), 1)
     # A neuron stands for a cell of rows; without that width, components collapse onto neurons.
     gaps = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[0]
