@@ -67,14 +67,18 @@ class Clustering:
 
     def predict(self, X: Any) -> Any:
         """Return the cluster of each row of `X`."""
-        neurons = self.som.predict(X)
-        table = np.append(self.neuron_labels, -1)
-        if isinstance(neurons, torch.Tensor):
-            return torch.from_numpy(table).to(neurons.device)[neurons]
-        return table[neurons]
+        return clusters_of(self.neuron_labels, self.som.predict(X))
 
     def __repr__(self) -> str:
         return f"Clustering(method={self.method!r}, n_clusters={self.n_clusters})"
+
+
+def clusters_of(neuron_labels: Indices, neurons: Any) -> Any:
+    """Return the cluster of each of `neurons`, an array or a tensor; neuron -1 has cluster -1."""
+    table = np.append(neuron_labels, -1)
+    if isinstance(neurons, torch.Tensor):
+        return torch.from_numpy(table).to(neurons.device)[neurons]
+    return table[neurons]
 
 
 class _Neurons(NamedTuple):
@@ -234,7 +238,7 @@ def _describe(
     return Clustering(
         method=method,
         neuron_labels=labels.reshape(grid.shape),
-        labels=np.append(labels, -1)[trained.labels],
+        labels=clusters_of(labels, trained.labels),
         n_clusters=count,
         centers=trained.metric.restore_codebook(totals[:, :d] / totals[:, d:]).numpy(),
         scores=scores,

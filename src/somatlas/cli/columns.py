@@ -90,34 +90,29 @@ def _words(name: str) -> str:
     return " ".join(re.split(r"[\s_.:\-()\[\]]+", spaced.lower())).strip()
 
 
-def _sample(numbers: Numbers, name: str) -> pl.Series:
-    values = numbers.text(name).drop_nulls()
-    return values.gather_every(len(values) // 1000 + 1)
-
-
 def _holds_dates(numbers: Numbers, name: str) -> bool:
     kind = numbers.sheet.cells[name].dtype
     if kind != pl.String:
         return kind in (pl.Date, pl.Datetime)
-    sample = _sample(numbers, name)
+    sample = numbers.sample(name)
     return 2 * sample.str.contains(DATE_LIKE).sum() > len(sample) and numbers.share(name) <= 0.5
 
 
 def _has_leading_zeros(numbers: Numbers, name: str) -> bool:
     if numbers.sheet.cells[name].dtype != pl.String:
         return False
-    sample = _sample(numbers, name)
+    sample = numbers.sample(name)
     return sample.str.contains(r"^0\d").any() and not sample.str.contains(r"[.,]").any()
 
 
 def _reason_by_kind(numbers: Numbers, name: str) -> str | None:
     typed = numbers.sheet.cells[name].dtype.is_numeric()
-    if not typed and not len(_sample(numbers, name)):
+    if not typed and not len(numbers.sample(name)):
         return "empty"
     if _holds_dates(numbers, name):
         return "a date"
     if (share := numbers.share(name)) <= 0.5:
-        sample = _sample(numbers, name)
+        sample = numbers.sample(name)
         if not share:
             return "text"
         word = sample.filter(~sample.str.contains(r"^[-+\d.,]+$")).first()
@@ -125,7 +120,7 @@ def _reason_by_kind(numbers: Numbers, name: str) -> str | None:
     if _has_leading_zeros(numbers, name):
         return "an id"
     named_id = _ID_NAME.fullmatch(_words(name)) and not typed
-    return "an id" if named_id and not _sample(numbers, name).str.contains(r"[.,]").any() else None
+    return "an id" if named_id and not numbers.sample(name).str.contains(r"[.,]").any() else None
 
 
 def _reason_by_values(name: str, column: pl.Series) -> str | None:

@@ -7,7 +7,6 @@ import sys
 import textwrap
 import time
 import warnings
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +20,9 @@ from somatlas.cli.numbers import Numbers
 from somatlas.cli.sheet import Sheet
 from somatlas.cli.sources import read_sheet
 from somatlas.data.parameters import Reader
-from somatlas.data.targets import is_categorical
+from somatlas.data.statistics import SCALES
 from somatlas.files import replacing
+from somatlas.plot.gallery import FORMATS
 
 _PATIENCE = 2.0  # seconds before each step is announced
 
@@ -60,8 +60,8 @@ def fit(
     """Map a table."""
     read = Reader({f"--{name}": value for name, value in locals().items()})
     read.choice("--method", METHODS)
-    read.choice("--format", ("png", "svg", "pdf"))
-    read.choice("--scale", ("standard", "minmax", "robust", "none"))
+    read.choice("--format", FORMATS)
+    read.choice("--scale", (*SCALES, "none"))
     som = SOM(
         _parse_shape(shape),
         topology=topology,
@@ -160,15 +160,10 @@ def _map_and_write(
         _describe_map(model, time.perf_counter() - start)
         step("Writing the model and the tables")
         model.save(draft / "model.som")
-        tables = {
-            "rows.csv": partial(results.rows_table, cells, features, som, found),
-            "neurons.csv": partial(
-                results.neurons_table, som, found, y, y is not None and is_categorical(y)
-            ),
-        }
-        for name, build in tables.items():
-            with replacing(draft / name) as file:
-                results.write_csv(build(), file)
+        with replacing(draft / "rows.csv") as file:
+            results.write_csv(results.rows_table(cells, features, som, found), file)
+        with replacing(draft / "neurons.csv") as file:
+            results.write_csv(results.neurons_table(som, found, y), file)
         step("Drawing the figures and the explorer")
         figures = plot.save_all(som, features, y, folder=draft, format=format, clustering=found)
         explore(som, features, y, clustering=found, title=title).save(draft / "map.html")

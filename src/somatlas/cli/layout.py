@@ -199,7 +199,7 @@ def _drop_repeated_headers(sheet: Sheet, names: list[str]) -> None:
     )
     if repeats.any():
         sheet.notes.append(f"Skipped {repeats.sum()} repeats of the header.")
-        sheet.cells, sheet.lines = sheet.cells.filter(~repeats), sheet.lines.filter(~repeats)
+        sheet.drop_rows(repeats)
 
 
 def _is_blank(column: pl.Series) -> bool:

@@ -42,7 +42,8 @@ class Numbers:
         if decimal not in (None, *_MARKS):
             raise ValueError(f"--decimal must be . or , got {decimal!r}.")
         self.sheet, self._decimal = sheet, decimal
-        self.text, self._probe = cache(self._text), cache(self._read_sample)
+        self.text, self.sample = cache(self._text), cache(self._sample)
+        self._probe = cache(lambda name: readings_of(self.sample(name)))
 
     def share(self, name: str) -> float:
         """Return the share of a column's values that are numbers, judged by an even sample."""
@@ -85,9 +86,9 @@ class Numbers:
         text = self.sheet.cells[name].cast(pl.String).str.strip_chars()
         return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(True), None)
 
-    def _read_sample(self, name: str) -> _Readings:
+    def _sample(self, name: str) -> pl.Series:
         values = self.text(name).drop_nulls()
-        return readings_of(values.gather_every(len(values) // _PROBE_ROWS + 1))
+        return values.gather_every(len(values) // _PROBE_ROWS + 1)
 
     def _is_plain(self, name: str, values: pl.Series) -> bool:
         """Return whether every cell is a number as a program writes it, and can only be that."""

@@ -14,10 +14,13 @@ import numpy as np
 import polars as pl
 
 from somatlas import SOM, Clustering, plot
+from somatlas.analysis.clustering import clusters_of
+from somatlas.data.targets import is_categorical
+from somatlas.plot.gallery import FORMATS
 
-_FIGURES = "|".join(plot.__all__)
+_FIGURES, _SUFFIXES = "|".join(plot.__all__), "|".join(FORMATS)
 _OURS = re.compile(
-    rf"model\.som|rows\.csv|neurons\.csv|map\.html|({_FIGURES})(_\d+)?\.(png|svg|pdf)"
+    rf"model\.som|rows\.csv|neurons\.csv|map\.html|({_FIGURES})(_\d+)?\.({_SUFFIXES})"
 )
 _FORMULA, _NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
 
@@ -31,14 +34,12 @@ def rows_table(
     return cells.hstack(_clear_of(cells.columns, added))
 
 
-def neurons_table(
-    som: SOM, clustering: Clustering, target: pl.Series | None, labels: bool
-) -> pl.DataFrame:
+def neurons_table(som: SOM, clustering: Clustering, target: pl.Series | None) -> pl.DataFrame:
     """Return each neuron's place, cluster, rows and target, then its prototype."""
     names, n_neurons = som._feature_names(), som.grid_.n_neurons
     added = _places(som, np.arange(n_neurons), clustering)
     added |= {"hits": som.build_map("hit").ravel(), "u_matrix": som.build_map("distance").ravel()}
-    if target is not None and labels:
+    if target is not None and is_categorical(target):
         added[f"majority_{target.name}"] = (
             som.build_map("classification", y=target).ravel().tolist()
         )
@@ -113,7 +114,7 @@ def _places(som: SOM, neurons: Any, clustering: Clustering | None) -> dict[str, 
     x, y = np.vstack([som.grid_.positions, [np.nan, np.nan]])[neurons].T
     places = {"neuron": neurons, "som_x": x, "som_y": y}
     if clustering is not None:
-        places["cluster"] = np.append(clustering.neuron_labels, -1)[neurons]
+        places["cluster"] = clusters_of(clustering.neuron_labels, neurons)
     return places
 
 

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 NO_LABEL = ["", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>"]
 MISSING = [*NO_LABEL, "none", "-", "--", "."]  # which can be labels, but never numbers
@@ -26,6 +28,10 @@ class Sheet:
     lines: pl.Series  # each row's number in the file
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    def drop_rows(self, dropped: NDArray[np.bool_]) -> None:
+        """Leave out the rows that are flagged."""
+        self.cells, self.lines = self.cells.filter(~dropped), self.lines.filter(~dropped)
 
     def find(self, name: str, role: str) -> str:
         """Return the column that `name` means, whatever its letter case and spacing."""

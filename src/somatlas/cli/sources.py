@@ -8,7 +8,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -51,8 +51,11 @@ def read_sheet(
     ) as error:
         cause = str(error).partition("\n")[0]
         raise ValueError(f"{path} cannot be read as a {suffix} file: {cause}") from error
-    separator = {"tab": "\t", "\\t": "\t", None: _find_separator(text)}.get(separator, separator)
-    if not separator or len(separator) != 1:
+    if separator is None:
+        separator = _find_separator(text)
+    elif separator in ("tab", "\\t"):
+        separator = "\t"
+    if len(separator) != 1:
         raise ValueError(f"--separator must be one character or 'tab', got {separator!r}.")
     return find_table(_text_records(text, separator), header, separator)
 
@@ -130,7 +133,7 @@ def _text_records(text: str, separator: str) -> Iterator[Record]:
 
 def _workbook_records(path: Path, name: str | None) -> Iterator[Record]:
     book = CalamineWorkbook.from_path(path)
-    open_sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
+    open_sheet = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
     if name is None:
         visible = (s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
         # A cover sheet of a few remarks is no rival to the table.

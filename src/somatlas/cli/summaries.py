@@ -42,7 +42,7 @@ def drop_summaries(sheet: Sheet, numeric: Sequence[int]) -> None:
     if len(places) > _MOST_FOOTER_ROWS:
         sheet.notes.append(f"Skipped {len(places) - _MOST_FOOTER_ROWS:,} more rows of totals.")
     if places:
-        sheet.cells, sheet.lines = cells.filter(~dropped), sheet.lines.filter(~dropped)
+        sheet.drop_rows(dropped)
 
 
 def skipped(line: int, cells: Sequence[str], why: str) -> str:
@@ -80,9 +80,8 @@ def _sums_the_rest(cells: pl.DataFrame, numeric: Sequence[int]) -> bool:
 
     def has_total(column: pl.Series) -> bool:
         text = column.str.strip_chars()
-        plainly = text.cast(
-            pl.Float64, strict=False
-        )  # spares a long, plain column the slow reading
+        # A long, plain column is spared the slow reading.
+        plainly = text.cast(pl.Float64, strict=False)
         simple = len(text) > 10_000 and plainly.null_count() < len(text) / 2
         return any(map(is_total, [plainly] if simple else readings_of(text)[1:]))
 

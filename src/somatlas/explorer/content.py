@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from somatlas.analysis import maps
-from somatlas.analysis.clustering import Clustering
+from somatlas.analysis.clustering import Clustering, clusters_of
 from somatlas.data.table import Table, read_table
 from somatlas.data.targets import as_array, is_categorical, read_labels, read_targets, target_names
 from somatlas.estimators.som import SOM
@@ -81,7 +81,7 @@ def gather(som: SOM, X: Any, y: Any, clustering: Clustering, max_rows: int) -> C
         _add_deviations(content, labels, column)
     count = min(max_rows, max(_ROW_VALUES // (len(names) + len(targets) + 3), 1), len(labels))
     if count:
-        _add_rows(content, table, count, names, labels, np.append(clusters, -1)[labels], targets)
+        _add_rows(content, table, count, names, labels, clusters_of(clusters, labels), targets)
     else:
         content.notes.append(
             "The rows are left out of this page; neurons are compared by their prototypes."

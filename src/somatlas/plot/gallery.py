@@ -14,6 +14,7 @@ from somatlas.estimators.som import SOM
 from somatlas.files import PathLike, replacing
 from somatlas.plot import canvas, charts, maps, rows
 
+FORMATS = ("png", "svg", "pdf")
 _PLANES_A_PAGE = 64
 _TRAJECTORY_ROWS = 300
 
@@ -50,7 +51,7 @@ def save_all(
     list of Path
         The files written.
     """
-    Reader({"format": format}).choice("format", ("png", "svg", "pdf"))
+    Reader({"format": format}).choice("format", FORMATS)
     count = len(som.predict(X))  # bad input is refused before anything is written
     categorical = y is not None and is_categorical(y)
     if categorical:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from somatlas.data.parameters import Reader, is_whole
+from somatlas.data.rows import LARGEST_VALUE
 from somatlas.data.statistics import SCALES
 from somatlas.data.table import read_numbers, read_weights
 from somatlas.grid import TOPOLOGIES, Floats, Grid, shared_grid
@@ -141,7 +142,7 @@ def read_codebook(values: Any, name: str) -> Floats:
             f"{name} must be a (rows, cols, features) array, got shape {codebook.shape}. "
             "Reshape a flat one with .reshape(rows, cols, -1)."
         )
-    if not (np.abs(codebook) <= 1e150).all():
+    if not (np.abs(codebook) <= LARGEST_VALUE).all():
         raise ValueError(f"{name} must be finite: it contains NaN, infinity or a value too large.")
     return codebook
 
