@@ -13,32 +13,31 @@ PAPER = {"sigma": 1.45, "learning_rate": 0.95}  # the torchsom paper's settings
 PAPER_EPOCHS = 100
 
 
-def somatlas(work, **params):
-    return SOM(work.shape, device="cpu", verbose=False, **params).fit(work.train).codebook_
+def somatlas(work, device="cpu", **params):
+    return SOM(work.shape, device=device, verbose=False, **params).fit(work.train).codebook_
 
 
-def fastersom(work, topology="rectangular"):
+def fastersom(work, topology="rectangular", device="cpu"):
     import fastersom
 
     assert topology == "rectangular"
-    som = fastersom.SOM(*work.shape, random_state=0, device="cpu").fit(work.train)
+    som = fastersom.SOM(*work.shape, random_state=0, device=device).fit(work.train)
     return np.asarray(som.weights_).reshape(*work.shape, -1)
 
 
-def fitted_torchsom(work, topology="rectangular", epochs=PAPER_EPOCHS):
+def fitted_torchsom(work, topology="rectangular", epochs=PAPER_EPOCHS, device="cpu"):
     import torchsom
 
-    X = torch.from_numpy(work.train)
-    som = torchsom.SOM(
-        *work.shape, X.shape[1], epochs, len(X), topology=topology, search_backend="torch", **PAPER
-    )
+    X = torch.from_numpy(work.train).to(device)
+    params = {"topology": topology, "search_backend": "torch", "device": device, **PAPER}
+    som = torchsom.SOM(*work.shape, X.shape[1], epochs, len(X), **params)
     som.initialize_weights(X, mode="pca")
     som.fit(X, verbose=False)
     return som
 
 
-def torchsom(work, topology="rectangular"):
-    return fitted_torchsom(work, topology).weights.detach().numpy()
+def torchsom(work, topology="rectangular", device="cpu"):
+    return fitted_torchsom(work, topology, device=device).weights.detach().cpu().numpy()
 
 
 def _minisom(work, topology):

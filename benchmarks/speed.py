@@ -16,16 +16,16 @@ from somatlas import SOM
 
 def large(_):
     """Against fastersom's default fit, on 200,000 rows or more."""
-    _against_fastersom("Large fits", workloads.large())
+    against_fastersom("Large fits", workloads.large())
 
 
 def small(options):
     """Against fastersom's default fit, on the paper's cells and the gas turbine rows."""
     extra = [workloads.gas_turbine(options.gas_turbine)] if options.gas_turbine else []
-    _against_fastersom("Small fits", workloads.paper_cells() + extra)
+    against_fastersom("Small fits", workloads.paper_cells() + extra)
 
 
-def _against_fastersom(title, works):
+def against_fastersom(title, works, device="cpu"):
     heading(
         f"{title}: ms (QE / TE %)",
         *("Data, map", "fastersom", "Matched", "`sigma_final`", "Speed-up"),
@@ -33,11 +33,14 @@ def _against_fastersom(title, works):
     )
     ratios = []
     for work in works:
-        peer, quality = score(peers.remembered(peers.fastersom, work), work.test), frontier(work)
+        rival = partial(peers.fastersom, work, device=device)
+        # On a GPU the first fit also compiles the peer's kernels, which must not be timed.
+        codebook = peers.remembered(peers.fastersom, work) if device == "cpu" else rival()
+        peer, quality = score(codebook, work.test), frontier(work, device=device)
         width = matched_width(quality, peer)
-        ours = partial(peers.somatlas, work)
+        ours = partial(peers.somatlas, work, device)
         theirs, matched, default, full = side_by_side(
-            partial(peers.fastersom, work),
+            rival,
             partial(ours, sigma_final=width),
             ours,
             partial(ours, n_epochs=10),
@@ -59,17 +62,6 @@ def _against_fastersom(title, works):
 
 def predict(_):
     """Against fastersom's predict with the same codebook."""
-    import fastersom
-
-    heading(
-        "Predict: ms",
-        "Data, map",
-        "fastersom",
-        "somatlas",
-        "Speed-up",
-        "One row: fastersom",
-        "somatlas",
-    )
     rng = np.random.default_rng(0)
     noise = [rng.standard_normal((200_000, d), np.float32) for d in (4, 36, 300)]
     cases = [
@@ -78,9 +70,24 @@ def predict(_):
     for work in (workloads.pixels(100), workloads.patches(100)):
         name = f"{work.name} x {work.train.shape[1]}, trained 100x100"
         cases.append((name, work.train[:200_000], peers.somatlas(work).astype(np.float32)))
+    predict_against_fastersom("Predict", cases)
+
+
+def predict_against_fastersom(title, cases, device="cpu"):
+    import fastersom
+
+    heading(
+        f"{title}: ms",
+        *("Data, map", "fastersom", "somatlas", "Speed-up", "One row: fastersom", "somatlas"),
+    )
     for name, X, codebook in cases:
         flat = codebook.reshape(-1, X.shape[1])
-        both = fastersom.SOM.from_weights(flat, *codebook.shape[:2]), SOM.from_codebook(codebook)
+        both = (
+            fastersom.SOM.from_weights(flat, *codebook.shape[:2], device=device),
+            SOM.from_codebook(codebook, device=device),
+        )
+        for som in both:  # either may compile kernels
+            som.predict(X)
         theirs, ours = side_by_side(*(partial(som.predict, X) for som in both), repeats=5)
         single = side_by_side(*(partial(som.predict, X[:1]) for som in both), repeats=200)
         row(name, ms(theirs), ms(ours), times(theirs / ours), *map(ms, single))
@@ -102,13 +109,17 @@ def peak(_):
 
 def paper(_):
     """Against torchsom on the paper's cells, both at 100 full epochs."""
-    heading("100 full epochs: ms", "Data, map", "Grid", "torchsom", "somatlas", "Speed-up")
+    against_torchsom("100 full epochs")
+
+
+def against_torchsom(title, device="cpu"):
+    heading(f"{title}: ms", "Data, map", "Grid", "torchsom", "somatlas", "Speed-up")
     cells = [(w, t) for t in ("rectangular", "hexagonal") for w in workloads.paper_cells()]
     ratios = []
     for work, topology in [*cells, (workloads.paper_cell(4000, 300, (90, 70)), "rectangular")]:
         theirs, ours = side_by_side(
-            partial(peers.torchsom, work, topology),
-            partial(peers.somatlas, work, topology=topology, n_epochs=peers.PAPER_EPOCHS),
+            partial(peers.torchsom, work, topology, device),
+            partial(peers.somatlas, work, device, topology=topology, n_epochs=peers.PAPER_EPOCHS),
             repeats=3,
         )
         ratios.append(theirs / ours)

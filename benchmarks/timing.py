@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+import torch
 
 _SLOW = 10  # seconds: a call that takes longer runs once
 _BUDGET = 6  # seconds for one call's repeats, beyond the first three
@@ -26,9 +27,16 @@ def side_by_side(*calls, repeats=9):
 
 def once(call):
     """Return the seconds that one call takes, and its result."""
-    start = time.perf_counter()
+    start = _clock()
     result = call()
-    return time.perf_counter() - start, result
+    return _clock() - start, result
+
+
+def _clock():
+    """Return the time once the GPU, if one is in use, has finished its queue."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def ms(seconds):
