@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 import somatlas
 from somatlas.analysis.clustering import Clustering
+from somatlas.data.devices import is_available
 from somatlas.data.targets import as_array
-from somatlas.estimators.inputs import is_available
 from somatlas.estimators.saving import Saveable
 from somatlas.files import PathLike, replacing
 

@@ -47,7 +47,7 @@ FORMS = {
 @pytest.mark.parametrize("resident", [0, 2**27])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_map(form, resident, monkeypatch):
-    monkeypatch.setattr(rows, "_RESIDENT_BYTES", resident)
+    monkeypatch.setattr(rows, "spare_bytes", lambda _: resident)
     for params in ({"scale": "robust"}, {"metric": "cosine"}):
         som, expected = SOM(**params).fit(FORMS[form]), SOM(**params).fit(X)
         assert_allclose(som.codebook_, expected.codebook_, atol=1e-12)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
@@ -13,7 +15,7 @@ from somatlas.analysis.maps import adjacency
 from somatlas.data.rows import CHUNK_CELLS, Chunk, Rows, as_tensor
 from somatlas.grid import Floats, Indices
 from somatlas.metrics import Metric
-from somatlas.search.contract import Search, error_sums, mean_errors
+from somatlas.search.contract import Matches, Search, error_sums, mean_errors
 from somatlas.search.sweep import chunk_size
 
 _PATH_CELLS = 2**22
@@ -30,29 +32,38 @@ def map_errors(search: Search, rows: Rows, topographic: bool = True) -> tuple[fl
 
 def kaski_lagus_error(search: Search, rows: Rows) -> float:
     """Return the mean distance to the BMU plus the path from there to the second-best neuron."""
-    n_neurons = search.grid.n_neurons
 
-    def measure(chunk: Chunk) -> tuple[Tensor, Tensor, Tensor]:
-        matches = search.match(chunk, second=True)
+    def measure(chunk: Chunk) -> Pairs:
+        return Pairs.of(search, chunk, search.match(chunk, second=True))
+
+    return reduce(Pairs.merged, rows.map(measure, chunk_size(search, rows))).kaski_lagus(search)
+
+
+class Pairs(NamedTuple):
+    """Rows' `error_sums`, and their weight on each pair of a best and a second-best neuron."""
+
+    sums: Tensor
+    weights: csr_array
+
+    @classmethod
+    def of(cls, search: Search, chunk: Chunk, matches: Matches) -> Pairs:
+        """Count the rows of a chunk."""
         paired = matches.second >= 0
-        pairs = (matches.best * n_neurons + matches.second)[paired]
         weights = torch.ones_like(matches.distance) if chunk.weights is None else chunk.weights
-        distinct, place = pairs.cpu().unique(return_inverse=True)
-        return (
-            error_sums(search.grid, chunk, matches),
-            distinct,
-            place.bincount(weights[paired].cpu()),
-        )
+        mass, best, second = (t[paired].cpu().numpy() for t in (weights, *matches[:2]))
+        table = csr_array((mass, (best, second)), (search.grid.n_neurons,) * 2)
+        return cls(error_sums(search.grid, chunk, matches), table)
 
-    sums, pairs, weights = zip(*rows.map(measure, chunk_size(search, rows)), strict=True)
-    weight, distance, _ = torch.stack(sums).sum(dim=0).tolist()
-    distinct, place = np.unique(torch.cat(pairs).numpy(), return_inverse=True)
-    lengths = path_lengths(search, *np.divmod(distinct, n_neurons))
-    return (
-        (distance + float(lengths[place] @ torch.cat(weights).numpy())) / weight
-        if weight
-        else np.nan
-    )
+    def merged(self, other: Pairs) -> Pairs:
+        """Return the counts of both."""
+        return Pairs(self.sums + other.sums, self.weights + other.weights)
+
+    def kaski_lagus(self, search: Search) -> float:
+        """Return the rows' Kaski-Lagus error."""
+        weight, distance, _ = self.sums.tolist()
+        pairs = self.weights.tocoo()
+        paths = float(path_lengths(search, *pairs.coords) @ pairs.data)
+        return (distance + paths) / weight if weight else np.nan
 
 
 def neighbor_distances(metric: Metric, prototypes: Tensor, neighbors: Indices) -> Tensor:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.analysis.errors import kaski_lagus_error, map_errors
+from somatlas.analysis.errors import Pairs
 from somatlas.analysis.projection import embed, rebuild, reconstruct
 from somatlas.data.rows import Chunk, Rows
 from somatlas.data.statistics import moments, survey
-from somatlas.search.contract import Search
+from somatlas.search.contract import Search, mean_errors
 from somatlas.search.sweep import chunk_size
 
 _TRUST_ROWS, _TRUST_NEIGHBORS = 2000, 5
@@ -21,19 +21,23 @@ _TRUST_ROWS, _TRUST_NEIGHBORS = 2000, 5
 def quality(search: Search, rows: Rows) -> dict[str, float]:
     """Return the measures by name."""
     metric = search.metric
-    quantization, topographic = map_errors(search, rows)
     euclidean = metric.named("euclidean")
 
-    def measure(chunk: Chunk) -> Tensor:
-        best = search.match(chunk.prepared(rows.prepare)).best
-        values, best = chunk.values[best >= 0], best[best >= 0]
-        squares = euclidean.cost(values, rebuild(search, values, best))
-        distances = euclidean.finish(squares, euclidean.coverage(values))
+    def measure(raw: Chunk) -> tuple[Pairs, Tensor]:
+        chunk = raw.prepared(rows.prepare)
+        matches = search.match(chunk, second=True)
+        values, best = raw.values[matches.best >= 0], matches.best[matches.best >= 0]
+        squares = euclidean.cost(values, rebuild(search, values, best), raw.gaps)
+        distances = euclidean.finish(squares, euclidean.coverage(values) if raw.gaps else None)
         hits = best.bincount(minlength=len(search.prototypes))
-        return torch.cat([torch.stack([squares.sum(), distances.sum()]), hits])
+        sums = torch.cat([torch.stack([squares.sum(), distances.sum()]), hits])
+        return Pairs.of(search, chunk, matches), sums
 
-    raw = rows.raw()
-    sums = reduce(Tensor.add_, raw.map(measure, chunk_size(search, rows)))
+    pairs, sums = reduce(
+        lambda a, b: (a[0].merged(b[0]), a[1] + b[1]),
+        rows.raw().map(measure, chunk_size(search, rows)),
+    )
+    quantization, topographic = mean_errors(pairs.sums)
     residual, distance, hits = sums[0], sums[1], sums[2:]
     matched, _ = survey(rows, metric.weights > 0)
     result = {"quantization_error": quantization}
@@ -43,7 +47,7 @@ def quality(search: Search, rows: Rows) -> dict[str, float]:
     return result | {
         "topographic_error": topographic,
         "explained_variance": 1 - residual.item() / total if total else np.nan,
-        "kaski_lagus_error": kaski_lagus_error(search, rows),
+        "kaski_lagus_error": pairs.kaski_lagus(search),
         "trustworthiness": _trustworthiness(search, matched),
         "empty_share": (hits == 0).double().mean().item(),
     }
@@ -53,9 +57,13 @@ def _total_squares(rows: Rows, gain: Tensor) -> float:
     """Return the sum of squared deviations from the mean, over the values present."""
     if not rows.n_active:
         return 0.0
-    rows, bounds = survey(rows.active(), gain > 0)
-    mean, _ = moments(rows, bounds)
-    return sum(rows.map(lambda chunk: ((chunk.values - mean) * gain).square_().nansum().item()))
+    mean, _ = moments(*survey(rows, gain > 0))
+
+    def measure(chunk: Chunk) -> Tensor:
+        squares = ((chunk.values - mean) * gain).square_().nansum(dim=1)
+        return squares.sum() if chunk.weights is None else squares @ chunk.weights
+
+    return rows.total(measure, ()).item()
 
 
 def _trustworthiness(search: Search, rows: Rows) -> float:
@@ -65,7 +73,8 @@ def _trustworthiness(search: Search, rows: Rows) -> float:
     if rows.n_active < 3:
         return np.nan
     sample = rows.sample(_TRUST_ROWS, np.random.default_rng(0)).active()
-    points = search.metric.coordinates(reconstruct(search, sample, gaps_only=True)).cpu().numpy()
+    filled = reconstruct(search, sample, gaps_only=True).to(rows.device)
+    points = search.metric.coordinates(filled).cpu().numpy()
     places = search.grid.unrolled(embed(search, sample).cpu().numpy())
     count = min(_TRUST_NEIGHBORS, (len(points) - 1) // 2)
     return float(trustworthiness(points, places, n_neighbors=count, metric=search.metric.name))

@@ -24,7 +24,7 @@ class TrainingData(NamedTuple):
 def learn_metric(rows: Rows, name: str, scale: str | None, feature_weights: Floats) -> TrainingData:
     """Fit the scaling of metric `name` to `rows`, and prepare them for it."""
     weights = torch.from_numpy(feature_weights).to(rows.device)
-    rows, bounds = survey(rows.resident(), weights > 0)
+    rows, bounds = survey(rows.team.each(rows.resident), weights > 0)
     _require_rows(rows)
     if rows.gaps and (empty := (bounds.low > bounds.high).nonzero()[:, 0].tolist()):
         raise ValueError(
@@ -41,7 +41,7 @@ def apply_metric(rows: Rows, metric: Metric) -> TrainingData:
     """Prepare `rows` for a metric that is already fitted."""
     if metric.angular:
         rows = replace(rows, prepare=metric.prepare_rows)
-    rows, bounds = survey(rows.resident(), metric.weights > 0)
+    rows, bounds = survey(rows.team.each(rows.resident), metric.weights > 0)
     return TrainingData(rows, metric, bounds)
 
 

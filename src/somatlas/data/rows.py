@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,16 +14,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
-from somatlas.data.table import Table
+from somatlas.data.devices import CPU as CPU
+from somatlas.data.devices import spare_bytes
+from somatlas.data.table import Table, working_dtype
+from somatlas.data.team import ALONE, Team
 from somatlas.grid import Floats, Indices
 from somatlas.resources import ordered_map
 
 R = TypeVar("R")
 
-CPU = torch.device("cpu")
 LARGEST_VALUE = 1e150  # squares must not overflow
 CHUNK_CELLS = 2**18  # a chunk and a few temporaries of its size stay in cache
-_RESIDENT_BYTES = 2**27
+DEVICE_CHUNK_CELLS = 2**25
 
 
 class Chunk(NamedTuple):
@@ -42,9 +44,21 @@ class Chunk(NamedTuple):
         return self._replace(values=values, gaps=self.gaps or bool(values[:, 0].isnan().any()))
 
 
+class Count(NamedTuple):
+    """How many rows one process has."""
+
+    active: int  # those of positive weight
+    mass: float  # their weight
+    whole: bool  # whether every weight is a whole number
+
+
 @dataclass(frozen=True)
 class Rows:
-    """The rows of a table, or a selection of them, as training and queries read them."""
+    """The rows of a table, or a selection of them, as training and queries read them.
+
+    In a `team` they are this process's shard. Lengths, chunks and `gather` are then the shard's,
+    while counts, `total` and `sample` are of all the shards, laid end to end by rank.
+    """
 
     table: Table
     device: torch.device
@@ -52,6 +66,10 @@ class Rows:
     prepare: Callable[[Tensor], Tensor] | None = None
     gaps: bool | None = None  # None until surveyed: each chunk is then checked as it is read
     selection: Indices | None = None
+    start: int = 0  # the first row's number, in a part of a stream
+    screen: torch.device | None = None  # a device without float64, which can only shortlist
+    team: Team = ALONE
+    known: tuple[Count, ...] | None = None  # by rank, where the weights alone do not tell
 
     def __len__(self) -> int:
         return len(self.table.values if self.selection is None else self.selection)
@@ -61,34 +79,70 @@ class Rows:
         """The number of columns."""
         return self.table.values.shape[1]
 
+    @property
+    def home(self) -> torch.device:
+        """Where results for all rows are kept: a table that is not on the device may not fit."""
+        return self.device if isinstance(self.table.values, Tensor) else CPU
+
     @cached_property
+    def counts(self) -> tuple[Count, ...]:
+        """The count of each process's rows."""
+        if self.known is not None:
+            return self.known
+        if self.weights is None:
+            return (Count(len(self), len(self), True),)
+        active, mass = int(np.count_nonzero(self.weights)), float(self.weights.sum())
+        return (Count(active, mass, not (self.weights % 1).any()),)
+
+    @property
+    def own(self) -> Count:
+        """The count of this process's rows."""
+        return self.counts[0 if self.known is None else self.team.rank]
+
+    @property
     def n_active(self) -> int:
         """The number of rows of positive weight."""
-        return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
+        return sum(count.active for count in self.counts)
+
+    @property
+    def mass(self) -> float:
+        """The weight of all rows."""
+        return sum(count.mass for count in self.counts)
 
     @cached_property
     def n_counted(self) -> int:
         """The number of rows that these stand for: whole weights count as repeats."""
-        if self.weights is None or (self.weights % 1).any():
-            return self.n_active
-        return int(self.weights.sum())
+        return int(self.mass) if all(count.whole for count in self.counts) else self.n_active
 
     def read(self, span: slice) -> Chunk:
         """Return the rows in `span`."""
         values = self._fetch(span if self.selection is None else self.selection[span])
-        gaps = self._inspect(values, span) if self.gaps is None else self.gaps
         weights = None if self.weights is None else as_tensor(self.weights[span], self.device)
+        if self.start:
+            span = slice(self.start + span.start, self.start + span.stop)
+        gaps = self._inspect(values, span) if self.gaps is None else self.gaps
         return Chunk(span, values, weights, gaps).prepared(self.prepare)
 
     def spans(self, size: int) -> list[slice]:
         """Cut the rows into spans of `size`."""
         return [slice(start, min(start + size, len(self))) for start in range(0, len(self), size)]
 
+    def parts(self) -> Iterator[Rows]:
+        """Yield the rows as consecutive pieces that can be read in any order."""
+        yield self
+
     def map(self, task: Callable[[Chunk], R], size: int | None = None) -> Iterator[R]:
         """Yield ``task(chunk)`` for every chunk of `size` rows, in order."""
-        spans = self.spans(size or max(CHUNK_CELLS // self.n_features, 1))
-        each = ordered_map if self.device == CPU else map
-        return each(lambda span: task(self.read(span)), spans)
+        each, cells = (
+            (ordered_map, CHUNK_CELLS) if self.device == CPU else (map, DEVICE_CHUNK_CELLS)
+        )
+        for part in self.parts():
+            spans = part.spans(size or max(cells // self.n_features, 1))
+            yield from each(lambda span, part=part: task(part.read(span)), spans)  # type: ignore[misc]
+
+    def total(self, task: Callable[[Chunk], Tensor], shape: tuple[int, ...]) -> Tensor:
+        """Return the sum of ``task(chunk)``, a new float64 tensor of `shape`, over all rows."""
+        return self.team.add(lambda: reduce(Tensor.add_, self.map(task)), shape, self.device)
 
     def gather(
         self,
@@ -100,14 +154,9 @@ class Rows:
         """Return ``task(chunk)`` for all rows as one tensor, with `shape` for each row."""
         if size is not None and len(self) <= size:
             return task(self.read(slice(0, len(self))))
-        result = torch.empty((len(self), *shape), dtype=dtype, device=self.device)
-
-        def store(chunk: Chunk) -> None:
-            result[chunk.span] = task(chunk)
-
-        for _ in self.map(store, size):
-            pass
-        return result
+        return self._fill(
+            torch.empty((len(self), *shape), dtype=dtype, device=self.home), task, size
+        )
 
     def active(self, rng: np.random.Generator | None = None) -> Rows:
         """Return the rows of positive weight, shuffled if there is an `rng`."""
@@ -126,29 +175,60 @@ class Rows:
         """
         if count >= self.n_counted:
             return self
-        marks = np.arange(count) + rng.random(count)
-        if self.weights is None:
-            index = (marks * (len(self) / count)).astype(np.int64)
-        else:
-            cumulative = self._cumulative_weight
-            index = cumulative.searchsorted(marks * (cumulative[-1] / count), side="right")
-        return self._select(np.minimum(index, len(self) - 1), None)
+        marks = (np.arange(count) + rng.random(count)) * (self.mass / count)
+        if self.team.size == 1:
+            return self._at(marks)
+        masses, rank = np.array([each.mass for each in self.counts]), self.team.rank
+        starts = masses.cumsum() - masses
+        shares = np.split(marks, marks.searchsorted(starts[1:]))
+        drawn = len(shares[rank]) and masses[rank]
+        own = self._at(shares[rank] - starts[rank]) if drawn else self._none()
+        return replace(own, known=tuple(Count(len(s), len(s), True) for s in shares))
+
+    def without(self, lost: Indices, deciding: Tensor) -> Rows:
+        """Give weight 0 to the rows `lost`, which have none of the `deciding` features."""
+        weights = np.ones(len(self)) if self.weights is None else self.weights.copy()
+        weights[lost - self.start] = 0
+        return replace(self, weights=weights, known=None)
 
     def raw(self) -> Rows:
         """Return the rows as the user gave them, not prepared for the metric."""
         return self if self.prepare is None else replace(self, prepare=None)
 
     def resident(self) -> Rows:
-        """Convert the rows once, not on every pass, if they need that and the copy is small."""
-        values, dtype = self.table.values, _working_dtype(self.table.values)
-        ready = isinstance(values, Tensor) or (
-            values.flags.c_contiguous and values.dtype in (np.float32, np.float64)
-        )
-        if ready or len(values) * self.n_features * dtype.itemsize > _RESIDENT_BYTES:
+        """Convert or upload the rows once, not on every pass, if there is room for the copy."""
+        values, dtype = self.table.values, working_dtype(self.table.values)
+        if isinstance(values, Tensor):
+            ready = values.device == self.device
+        else:
+            plain = values.flags.c_contiguous and values.dtype in (np.float32, np.float64)
+            ready = plain and self.device == CPU
+        if ready or len(values) * self.n_features * dtype.itemsize > spare_bytes(self.device):
             return self
-        whole = Rows(self.table, CPU, gaps=False)
-        copy = whole.gather(lambda chunk: chunk.values, (self.n_features,), dtype)
-        return replace(self, table=replace(self.table, values=copy.numpy()))
+        copy = torch.empty(tuple(values.shape), dtype=dtype, device=self.device)
+        Rows(self.table, self.device, gaps=False)._fill(copy, lambda chunk: chunk.values, None)
+        return replace(
+            self, table=replace(self.table, values=copy.numpy() if copy.is_cpu else copy)
+        )
+
+    def _fill(self, result: Tensor, task: Callable[[Chunk], Tensor], size: int | None) -> Tensor:
+        def store(chunk: Chunk) -> None:
+            result[chunk.span].copy_(task(chunk))
+
+        for _ in self.map(store, size):
+            pass
+        return result
+
+    def _at(self, places: Floats) -> Rows:
+        """Return the row at each of `places` along this process's weight."""
+        if self.weights is None:
+            return self._select(np.minimum(places.astype(np.int64), len(self) - 1), None)
+        index = self._cumulative_weight.searchsorted(places, side="right")
+        return self._select(np.minimum(index, len(self) - 1), None)
+
+    def _none(self) -> Rows:
+        """Return no rows, as one of weight 0, so that nothing else need allow for being empty."""
+        return self._select(np.zeros(1, np.int64), np.zeros(1))
 
     @cached_property
     def _cumulative_weight(self) -> Floats:
@@ -157,17 +237,27 @@ class Rows:
 
     def _select(self, index: Indices, weights: Floats | None) -> Rows:
         index = index if self.selection is None else self.selection[index]
-        return Rows(self.table, self.device, weights, self.prepare, self.gaps, index)
+        return Rows(
+            self.table,
+            self.device,
+            weights,
+            self.prepare,
+            self.gaps,
+            index,
+            0,
+            self.screen,
+            self.team,
+        )
 
     def _fetch(self, index: slice | Indices) -> Tensor:
         values = self.table.values
         if isinstance(values, Tensor):
-            return values[index].to(self.device).to(_working_dtype(values)).contiguous()
+            return values[index].to(self.device).to(working_dtype(values)).contiguous()
         if not isinstance(index, slice) and values.flags.c_contiguous:
             part = values.take(index, axis=0)  # several times faster than indexing
         else:
             part = values[index]
-        dtype = np.float32 if _working_dtype(values) == torch.float32 else np.float64
+        dtype = np.float32 if working_dtype(values) == torch.float32 else np.float64
         return as_tensor(np.ascontiguousarray(part, dtype=dtype), self.device)
 
     def _inspect(self, values: Tensor, span: slice) -> bool:
@@ -195,12 +285,3 @@ def as_tensor(array: NDArray[Any], device: torch.device) -> Tensor:
         array = array.copy()
     tensor = torch.from_numpy(array) if array.flags.writeable else from_dlpack(array)
     return tensor if device == CPU else tensor.to(device)
-
-
-def _working_dtype(values: NDArray[Any] | Tensor) -> torch.dtype:
-    """Return float32 where it holds the values exactly, and otherwise float64."""
-    if isinstance(values, Tensor):
-        narrow = values.dtype == torch.float32 or values.dtype.itemsize <= 2
-    else:
-        narrow = values.dtype == np.float32 or values.dtype.itemsize <= 2
-    return torch.float32 if narrow else torch.float64

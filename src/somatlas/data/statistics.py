@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.data.rows import Chunk, Rows
+from somatlas.data.rows import CPU, Chunk, Count, Rows
+from somatlas.grid import Floats
 
 SCALES = ("standard", "minmax", "robust")
 _QUANTILE_ROWS = 1_000_000
@@ -41,26 +42,31 @@ def survey(rows: Rows, deciding: Tensor) -> tuple[Rows, Bounds]:
     def measure(chunk: Chunk) -> tuple[Bounds, Tensor | None]:
         low = high = chunk.values
         idle = None if chunk.weights is None else chunk.weights == 0
-        unmatched = None
+        lost = None
         if chunk.gaps:
             relevant = low if deciding.all() else low[:, deciding]
             unmatched = relevant.nan_to_num(-torch.inf).amax(dim=1).isinf()
-            idle = unmatched if idle is None else idle | unmatched
+            lost = (unmatched if idle is None else unmatched & ~idle).nonzero()[:, 0]
+            lost, idle = lost + chunk.span.start, unmatched if idle is None else idle | unmatched
         if idle is not None and idle.any():
             low = high = low.masked_fill(idle[:, None], torch.nan)
         if chunk.gaps or low is not chunk.values:
             low, high = low.nan_to_num(torch.inf), high.nan_to_num(-torch.inf)
-        lost = None if unmatched is None else unmatched.nonzero()[:, 0] + chunk.span.start
         return Bounds(_fold(low, "amin"), _fold(high, "amax")), lost
 
-    bounds, lost = zip(*rows.map(measure), strict=True)
-    with_gaps = [index for index in lost if index is not None]
-    weights = rows.weights
-    if any(map(len, with_gaps)):
-        weights = np.ones(len(rows)) if weights is None else weights.copy()
-        weights[torch.cat(with_gaps).cpu().numpy()] = 0
-    rows = replace(rows, weights=weights, gaps=bool(with_gaps))
-    return rows, reduce(Bounds.union, bounds).to(rows.device)
+    def scan() -> tuple[Bounds, bool, Count]:
+        nonlocal rows
+        bounds, lost = None, []
+        for part, index in rows.map(measure):
+            bounds = part if bounds is None else bounds.union(part)
+            lost += [] if index is None else [index]
+        if any(map(len, lost)):
+            rows = rows.without(torch.cat(lost).cpu().numpy(), deciding)
+        assert bounds is not None
+        return bounds.to(CPU), bool(lost), rows.own
+
+    bounds, gaps, counts = zip(*rows.team.share(scan), strict=True)
+    return replace(rows, gaps=any(gaps), known=counts), reduce(Bounds.union, bounds).to(rows.device)
 
 
 def _fold(values: Tensor, reduction: str) -> Tensor:
@@ -88,7 +94,7 @@ def moments(rows: Rows, bounds: Bounds) -> tuple[Tensor, Tensor]:
             mass = weights.sum().expand(len(middle))
         return torch.stack([mass, weights @ shifted, weights @ shifted.square()])
 
-    mass, total, squares = reduce(Tensor.add_, rows.map(measure))
+    mass, total, squares = rows.total(measure, (3, rows.n_features))
     mean = (total / mass).nan_to_num_(0.0)
     return middle + mean, (squares / mass - mean.square()).nan_to_num_(0.0).clamp_(min=0).sqrt_()
 
@@ -98,18 +104,24 @@ def quartiles(rows: Rows) -> Tensor:
     rows = rows.sample(_QUANTILE_ROWS, np.random.default_rng(0)).active()
     index = slice(None) if rows.selection is None else rows.selection
     result = np.full((3, rows.n_features), np.nan)
+
+    def of_all(values: Any) -> Floats:
+        own = values.cpu().double() if isinstance(values, Tensor) else values
+        return np.concatenate(rows.team.share(lambda: np.asarray(own, np.float64)))
+
+    row_weights = of_all(np.ones(len(rows)) if rows.weights is None else rows.weights)
+    weighted = (row_weights != 1).any()
     for feature in range(rows.n_features):
-        column = rows.table.values[index, feature]
-        column = np.asarray(column.cpu() if isinstance(column, Tensor) else column, np.float64)
+        column = of_all(rows.table.values[index, feature])
         present = ~np.isnan(column)
         column = column[present]
         if not len(column):
             continue
-        if rows.weights is None:
+        if not weighted:
             result[:, feature] = np.quantile(column, [0.25, 0.5, 0.75])
             continue
         order = column.argsort()
-        weights = rows.weights[present][order]
+        weights = row_weights[present][order]
         weights /= min(weights.min(), 1.0)
         last = weights.cumsum() - 1  # each value holds the ranks up to this one
         ranks = np.stack([last - (weights - 1), last], axis=1).ravel()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,8 +13,17 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
+if TYPE_CHECKING:
+    from somatlas.data.stream import Stream
+
+Values = NDArray[Any] | Tensor  # a tensor only when it is not on the CPU
+
 _SPARSE = "Sparse input is not supported. Pass dense data: X.toarray(), or X.to_dense()."
 _COMPLEX = "Complex data not supported. Pass the real and imaginary parts as separate columns."
+
+
+class NoRowsError(ValueError):
+    """The input is empty."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +31,9 @@ class Table:
     """A user's two-dimensional numeric input, not copied where that can be avoided."""
 
     source: Any
-    values: NDArray[Any] | Tensor  # a tensor only when it is not on the CPU
+    values: Values
     columns: Sequence[Any] | None = None
+    stream: Stream | None = None  # if set, `source` is its first chunk and `values` its first block
 
     def column_name(self, index: int) -> str:
         """Return how messages refer to a column."""
@@ -56,7 +66,7 @@ class Table:
     def with_gaps_filled(self, filled: Tensor) -> Any:
         """Like `like_source`, but what had no gap keeps its type as well as its value."""
         if isinstance(self.source, Tensor):
-            return filled.to(self.source.device, self.source.dtype)
+            return filled.to(self.source.dtype).to(self.source.device)
         result = self.like_source(filled)
         if self.columns is None:
             dtype = np.asarray(self.values).dtype
@@ -71,6 +81,13 @@ class Table:
 
 def read_table(X: Any, name: str = "X") -> Table:
     """Check that `X` is a non-empty, dense table of numbers; messages call it `name`."""
+    if isinstance(X, Table) and X.stream is None:
+        return X
+    if isinstance(X, Table) or is_stream(X):
+        raise ValueError(
+            f"{name} must be one table here, not chunks of one. Pass an array, a frame or a memory "
+            "map, or make this call for each chunk."
+        )
     if isinstance(X, Tensor):
         table = Table(X, _from_tensor(X))
     elif _is_frame(X, "pandas"):
@@ -80,22 +97,38 @@ def read_table(X: Any, name: str = "X") -> Table:
     else:
         table = Table(X, _from_array(X, name))
     shape = tuple(table.values.shape)
+    if shape[:1] == (0,):
+        raise NoRowsError(f"{name} has no rows: 0 sample(s) (shape={shape}). Pass at least one.")
     if len(shape) != 2:
         raise ValueError(
             f"{name} must be a 2D table, got shape {shape}. Reshape your data: "
             "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row, or "
             "X.reshape(-1, X.shape[-1]) for an image."
         )
-    if shape[0] == 0:
-        raise ValueError(f"{name} has no rows: 0 sample(s) (shape={shape}). Pass at least one.")
     if shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
     return table
 
 
+def is_stream(X: Any) -> bool:
+    """Return whether `X` yields chunks of a table, rather than being one."""
+    if isinstance(X, Sequence):  # a list of rows is a table, and so is a list of lists
+        first = X[0] if len(X) else None
+        first = first[0] if isinstance(first, list | tuple) and first else first
+        return len(getattr(first, "shape", ())) == 2
+    whole = hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, Mapping | Set)
+    return not whole and isinstance(X, Iterable)
+
+
+def working_dtype(values: Values) -> torch.dtype:
+    """Return float32 where it holds the values exactly, and otherwise float64."""
+    single = torch.float32 if isinstance(values, Tensor) else np.float32
+    return torch.float32 if values.dtype == single or values.dtype.itemsize <= 2 else torch.float64
+
+
 def as_one_row(X: Any) -> Any:
     """Return a vector, or a pandas Series of named values, as a table of one row."""
-    if len(X.shape if hasattr(X, "shape") else np.shape(X)) != 1:
+    if is_stream(X) or len(X.shape if hasattr(X, "shape") else np.shape(X)) != 1:
         return X
     if hasattr(X, "iloc"):
         return X.to_frame().T
@@ -112,8 +145,10 @@ def read_numbers(values: Any, name: str) -> NDArray[np.float64]:
         raise ValueError(f"{name} must hold numbers only: {error}") from error
 
 
-def read_weights(weights: Any, count: int, name: str, per: str) -> NDArray[np.float64]:
-    """Check `count` non-negative weights, one `per` row or feature."""
+def read_weights(
+    weights: Any, count: int, name: str, per: str, all_zero: bool = False
+) -> NDArray[np.float64]:
+    """Check `count` non-negative weights, one `per` row or feature, which may be `all_zero`."""
     values = read_numbers(weights, name)
     if values.ndim == 0:
         values = np.full(count, values)
@@ -121,7 +156,7 @@ def read_weights(weights: Any, count: int, name: str, per: str) -> NDArray[np.fl
         raise ValueError(f"{name} needs one value per {per}, shape ({count},); got {values.shape}.")
     if not np.isfinite(values).all() or (values < 0).any():
         raise ValueError(f"{name} must be finite and not negative. Use 0 to leave a {per} out.")
-    if not values.any():
+    if not (all_zero or values.any()):
         raise ValueError(f"{name} is zero for every {per}. At least one weight must be positive.")
     return values
 
@@ -131,7 +166,7 @@ def _is_frame(X: Any, library: str) -> bool:
     return module is not None and isinstance(X, module.DataFrame)
 
 
-def _from_tensor(X: Tensor) -> NDArray[Any] | Tensor:
+def _from_tensor(X: Tensor) -> Values:
     if X.layout != torch.strided:
         raise TypeError(_SPARSE)
     if X.is_complex():

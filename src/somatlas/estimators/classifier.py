@@ -51,15 +51,15 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the map to `X`, and count the labels `y`, of any type, on each neuron."""
         self._require_y(y)
-        count, y = len(read_table(X).values), as_array(y)
+        table, y = read_table(X), as_array(y)
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
-        classes, codes = read_labels(y, count)
+        classes, codes = read_labels(y, len(table.values))
         if (codes < 0).any():
             raise ValueError(f"y contains NaN or no label in row {codes.argmin()}. Drop such rows.")
         if classes.dtype.kind == "f":
             assert_all_finite(y, input_name="y")
             check_classification_targets(y)
-        som = self._new_map().fit(X)
+        som = self._new_map().fit(table)
         remedy = "Are the labels row ids? Use fewer classes."
         require_memory(32 * som.grid_.n_neurons * len(classes), f"{len(classes):,} classes", remedy)
         counts, around = (
@@ -92,7 +92,7 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
     def _voters(self, X: Any) -> tuple[Table, Indices]:
         table = self._checked(X)
         among = self.som_._trained().prototypes.numpy()[self._labelled]
-        with self.som_._query(X, among=among) as (search, rows):
+        with self.som_._query(table, among=among) as (search, rows):
             return table, per_row(
                 search, rows, lambda _, m: m.best, dtype=torch.int64
             ).cpu().numpy()

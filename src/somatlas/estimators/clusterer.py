@@ -10,7 +10,7 @@ import torch
 from sklearn.base import ClusterMixin
 
 from somatlas.analysis.clustering import Clustering
-from somatlas.data.table import Table
+from somatlas.data.stream import read_input
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Indices
@@ -71,13 +71,14 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
         """Fit, and return the cluster of each row."""
-        return Table(X, self.fit(X).labels_).result(torch.from_numpy(self.labels_.copy()))
+        table = read_input(X, repeatedly=True)
+        return table.result(torch.from_numpy(self.fit(table).labels_.copy()))
 
     @own_threads()
     def predict(self, X: Any) -> Any:
         """Return the cluster of each row."""
-        self._checked(X)
-        return self.clustering_.predict(X)
+        table = self._checked(X)
+        return self.clustering_.predict(table)
 
     def _state(self) -> dict[str, Any]:
         return {"map": self.som_, "clustering": self.clustering_}

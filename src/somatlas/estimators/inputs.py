@@ -4,21 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from somatlas.data.rows import CPU, Rows
-from somatlas.data.table import Table, read_table, read_weights
+from somatlas.data.devices import CPU, choose_device
+from somatlas.data.rows import Rows
+from somatlas.data.stream import read_input
+from somatlas.data.stream_rows import StreamRows
+from somatlas.data.table import Table, read_weights
+from somatlas.data.team import ALONE, Team
 
 
-def read_rows(X: Any, device: Any, sample_weight: Any = None) -> Rows:
-    """Return `X` as rows on the device that the `device` parameter asks for."""
-    table = read_table(X)
+def read_rows(
+    X: Any, device: Any, sample_weight: Any = None, n_neurons: int = 0, team: Team = ALONE
+) -> Rows:
+    """Return `X` as rows on the device that the parameter `device` asks for.
+
+    "auto" weighs moving them against their search on so many neurons.
+    """
+    table = read_input(X)
+    whole = table.stream is None or table.stream.length == len(table.values)
     weights = None
     if sample_weight is not None:
-        weights = read_weights(sample_weight, len(table.values), "sample_weight", "row")
-    return Rows(table, _choose_device(device, table), weights)
+        count = len(table.values) if whole else np.prod(np.shape(sample_weight), dtype=int)
+        weights = read_weights(sample_weight, count, "sample_weight", "row", team.size > 1)
+    chosen = choose_device(device, table.values, n_neurons)
+    chosen, screen = (CPU, chosen) if chosen.type == "mps" else (chosen, None)
+    return (Rows if whole else StreamRows)(table, chosen, weights, screen=screen, team=team)
 
 
 def describe_features(table: Table) -> dict[str, Any]:
@@ -53,26 +66,3 @@ def commit(estimator: Any, fitted: dict[str, Any]) -> None:
     """Replace an estimator's fit in one step, so that no interruption can leave half of it."""
     kept = {name: value for name, value in vars(estimator).items() if not name.endswith("_")}
     estimator.__dict__ = kept | fitted
-
-
-def is_available(device: Any) -> bool:
-    """Return whether the parameter `device` names something that this machine can compute on."""
-    try:
-        _choose_device(device, Table(None, torch.empty(0, 0)))
-    except ValueError:
-        return False
-    return True
-
-
-def _choose_device(device: Any, table: Table) -> torch.device:
-    if isinstance(device, str) and device == "auto":
-        values = table.values
-        return values.device if isinstance(values, torch.Tensor) and values.is_cuda else CPU
-    try:
-        chosen = torch.device(device)
-        return torch.zeros(1, dtype=torch.float64, device=chosen).add_(1).nonzero().device
-    except (RuntimeError, TypeError, AssertionError, ImportError) as error:
-        raise ValueError(
-            f"device={device!r} is not available for float64 work: {str(error).splitlines()[0]}. "
-            "Use device='auto' or 'cpu'."
-        ) from error

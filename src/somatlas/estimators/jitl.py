@@ -88,11 +88,13 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         if not hasattr(self, "som_"):
             return self.fit(X, y)
         most = self._settings()[2]
-        table, som = self._checked(X), self.som_
+        table, som = read_table(self._checked(X)), self.som_
         targets = self._targets(y, table).reshape(len(table.values), -1)
         if targets.shape[1] != (expected := self._history.columns[1].shape[1]):
             raise ValueError(f"y has {targets.shape[1]} targets, but the history has {expected}.")
-        history = self._history.appended(_entries(som, X, targets, as_array(som.predict(X))), most)
+        history = self._history.appended(
+            _entries(som, table, targets, as_array(som.predict(table))), most
+        )
         if len(targets) < self._until_refit:
             self._keep(som, history, self._one_target, self._until_refit - len(targets))
         else:
@@ -116,7 +118,7 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         table = self._checked(X)
         n_neighbors, alpha, _ = self._settings()
         past, targets, _ = self._history.columns
-        with self.som_._query(X) as (search, rows):
+        with self.som_._query(table) as (search, rows):
             both = predict_locally(search, rows, past, targets, self._index, n_neighbors, alpha)
         both = both[..., 0] if self._one_target else both
         mean, std = (table.result(part.contiguous()) for part in both.unbind(dim=1))
@@ -155,8 +157,8 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
     def _start(
         self, som: SOM, X: Any, targets: Floats, features: dict[str, Any] | None = None
     ) -> None:
-        som.fit(X)
-        history = RowLog(*_entries(som, X, targets.reshape(len(targets), -1), som.labels_))
+        som.fit(table := read_table(X))
+        history = RowLog(*_entries(som, table, targets.reshape(len(targets), -1), som.labels_))
         som.__dict__.update(features or {})  # the history is an array, but its columns have names
         self._keep(som, history, targets.ndim == 1, len(history))
 

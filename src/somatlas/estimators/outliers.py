@@ -66,7 +66,7 @@ class SOMOutlierDetector(OverMap):
         read = Reader(vars(self))
         if not (contamination := read.number("contamination", 0.5)):
             raise read.error("contamination", "above 0")
-        som, table = self._new_map().fit(X), read_table(X)
+        som = self._new_map().fit(table := read_table(X))
         usable = np.flatnonzero(som.labels_ >= 0)
         if len(usable) < 2:
             raise ValueError("X has 1 sample to learn from; a threshold needs at least 2 rows.")
@@ -93,16 +93,16 @@ class SOMOutlierDetector(OverMap):
 
         The largest in a row is minus its `score_samples`. A frame gets a frame back.
         """
-        table = self._checked(X)
+        table = read_table(self._checked(X))
         shape = (self.n_features_in_,)
-        return table.like_source(_of_residuals(self.som_, X, self._residuals.deviations, shape))
+        return table.like_source(_of_residuals(self.som_, table, self._residuals.deviations, shape))
 
     @own_threads()
     def score_samples(self, X: Any) -> Any:
         """Return minus each row's largest contribution: the lower, the more abnormal."""
         table = self._checked(X)
         deviations = self._residuals.deviations
-        return table.result(-_of_residuals(self.som_, X, lambda r: _largest(deviations(r)), ()))
+        return table.result(-_of_residuals(self.som_, table, lambda r: _largest(deviations(r)), ()))
 
     @own_threads()
     def decision_function(self, X: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.data.table import Table, read_table
+from somatlas.data.stream import read_input
+from somatlas.data.table import Table
 from somatlas.estimators.inputs import check_features, commit
 from somatlas.estimators.reading import MapReading
 from somatlas.estimators.saving import Saveable
@@ -45,9 +46,9 @@ class OverMap(BaseEstimator, Saveable):  # type: ignore[misc]
         commit(self, {"som_": som, **som._features(), **fitted})
 
     def _checked(self, X: Any) -> Table:
-        """Return `X` as a table with the features that this estimator was fitted on."""
+        """Return `X`, read once for all that follows, if it has the fitted features."""
         check_is_fitted(self)
-        table = read_table(X)
+        table = read_input(X)
         check_features(self, table)
         return table
 

@@ -51,7 +51,7 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def distances(self, X: Any) -> Any:
         """Return the (n, neurons) distances from each row to every neuron, in scaled units."""
-        with self._query(X) as (search, rows):
+        with self._query(read_table(X)) as (search, rows):
             return rows.table.result(projection.all_distances(search, rows))
 
     def transform(self, X: Any) -> Any:
@@ -79,12 +79,12 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def quantize(self, X: Any) -> Any:
         """Return each row's prototype: under cosine, at the row's length. A frame stays a frame."""
-        with self._query(X) as (search, rows):
+        with self._query(read_table(X)) as (search, rows):
             return rows.table.like_source(projection.reconstruct(search, rows, gaps_only=False))
 
     def impute(self, X: Any) -> Any:
         """Return a copy of `X` with each gap filled from the row's prototype."""
-        with self._query(X) as (search, rows):
+        with self._query(read_table(X)) as (search, rows):
             return rows.table.with_gaps_filled(projection.reconstruct(search, rows, gaps_only=True))
 
     def quantization_error(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
@@ -129,12 +129,13 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        rows = read_rows(X, self.device, sample_weight)
+        grid = self.grid_ if among is None else Grid((1, len(among)))
+        movable = self.search_backend != "faiss"
+        rows = read_rows(X, self.device, sample_weight, grid.n_neurons * movable)
         check_features(self, rows.table)
         metric = self._metric.to(rows.device)
         if metric.angular:
             rows = replace(rows, prepare=metric.prepare_rows)
-        grid = self.grid_ if among is None else Grid((1, len(among)))
         search = choose_search(self.search_backend, metric, rows, len(rows) * grid.n_neurons)
         with own_threads():
             points = (

@@ -16,6 +16,7 @@ from somatlas.analysis.errors import neighbor_distances
 from somatlas.analysis.quality import quality
 from somatlas.data.parameters import Reader, is_whole
 from somatlas.data.rows import Chunk
+from somatlas.data.stream import read_input
 from somatlas.data.table import Table, as_one_row
 from somatlas.data.targets import as_array, read_labels, read_targets
 from somatlas.estimators.queries import MapQueries
@@ -45,8 +46,8 @@ class MapReading(MapQueries):
             "kaski_lagus_error", "trustworthiness" (of `embed`, with 5 neighbours, on an even
             sample of 2,000 rows) and "empty_share" (of the neurons).
         """
-        with self._query(X) as (search, rows):
-            return quality(search, rows)
+        with self._query(read_input(X, repeatedly=True)) as (search, rows):
+            return quality(search, rows.resident())
 
     @own_threads()
     def build_map(self, kind: str, X: Any = None, y: Any = None, **options: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -11,15 +12,20 @@ import torch
 from numpy.typing import ArrayLike
 
 from somatlas.analysis.retrieval import LazyRowIndex
-from somatlas.data.rows import CPU
+from somatlas.data.parameters import Reader
+from somatlas.data.rows import CPU, Rows
 from somatlas.data.statistics import Bounds
+from somatlas.data.stream import read_input
 from somatlas.data.table import Table
+from somatlas.data.team import ALONE, Ranks, Team
 from somatlas.estimators.inputs import check_features, commit, describe_features, read_rows
 from somatlas.estimators.reading import MapReading
 from somatlas.estimators.saving import Saveable
+from somatlas.estimators.shards import read_shard
 from somatlas.grid import Floats, Grid
 from somatlas.metrics import Metric
 from somatlas.resources import own_threads
+from somatlas.training.initialization import auto_neurons
 from somatlas.training.kernels import KernelFunction
 from somatlas.training.loop import blend, train
 from somatlas.training.schedules import DecayFunction
@@ -81,7 +87,8 @@ class SOM(MapReading, Saveable):
     search_backend : {"auto", "torch", "faiss"}, default="auto"
         How BMUs are found. All three give the same neurons.
     device : str or torch.device, default="auto"
-        Where to compute. "auto" is the device of a CUDA tensor, and otherwise the CPU.
+        Where to compute. "auto" is the device of a CUDA tensor. For other input it is CUDA, else
+        Apple's MPS, else the CPU; work too small to repay the transfer stays on the CPU.
     callback : callable, optional
         Gets each epoch's record of `history_` as a dict. Returning True stops training.
     random_state : int or NumPy generator, optional
@@ -166,26 +173,45 @@ class SOM(MapReading, Saveable):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        distributed: bool = False,
+    ) -> Self:
         """Train the map. If that fails or is interrupted, the previous fit stays whole.
 
         Parameters
         ----------
-        X : table of shape (n, d)
-            The rows.
+        X : table of shape (n, d), or chunks of one
+            The rows. A memory map, or anything that yields the chunks again on each pass, such as
+            a DataLoader, is read in bounded memory.
         y : ignored
         sample_weight : array of shape (n,), optional
             A row of weight k counts as k rows.
+        distributed : bool, default=False
+            Fit one map with the other ranks of a torch.distributed job. `X` is this rank's shard,
+            and may be empty. Every rank gets the same map, and the `labels_` of its own rows.
 
         Returns
         -------
         self
         """
-        rows = read_rows(X, self.device, sample_weight)
-        features = describe_features(rows.table)
-        settings = Settings.parse(vars(self), rows.n_features, rows.table.columns or ())
+        if Reader(locals()).flag("distributed"):
+            team: Team = Ranks()
+            table, features, empty = read_shard(X, self.get_params(), team)
+        else:
+            team, table = ALONE, read_input(X, repeatedly=True)
+            features, empty = describe_features(table), False
+        columns = table.values.shape[1], table.columns or ()
+        settings = team.each(lambda: Settings.parse(vars(self), *columns))
+        weights = [0] if empty else sample_weight
+        rows = team.each(lambda: self._training_rows(table, weights, settings, settings.grid, team))
         with own_threads():
-            self._store(train(settings, rows), features)
+            trained = train(settings, rows)
+            self._store(replace(trained, labels=trained.labels[:0]) if empty else trained, features)
         return self
 
     def partial_fit(
@@ -220,9 +246,10 @@ class SOM(MapReading, Saveable):
             raise ValueError(f"forgetting must be a number from 0 to 1, got {forgetting!r}.")
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
-        rows = read_rows(X, self.device, sample_weight)
-        check_features(self, rows.table)
-        settings = Settings.parse(vars(self), rows.n_features, self._feature_names())
+        table = read_input(X, repeatedly=True)
+        check_features(self, table)
+        settings = Settings.parse(vars(self), self.n_features_in_, self._feature_names())
+        rows = self._training_rows(table, sample_weight, settings, self.grid_)
         with own_threads():
             self._store(blend(settings, self._trained(), rows, float(forgetting)), self._features())
         return self
@@ -266,8 +293,17 @@ class SOM(MapReading, Saveable):
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Any:
         """Train the map and return each row's BMU."""
-        labels = torch.from_numpy(self.fit(X, sample_weight=sample_weight).labels_.copy())
-        return Table(X, self.labels_).result(labels)
+        table = read_input(X, repeatedly=True)
+        self.fit(table, sample_weight=sample_weight)
+        return table.result(torch.from_numpy(self.labels_.copy()))
+
+    def _training_rows(
+        self, table: Table, weights: Any, settings: Settings, grid: Grid | None, team: Team = ALONE
+    ) -> Rows:
+        n_neurons = grid.n_neurons if grid else round(auto_neurons(len(table.values) * team.size))
+        # The step rules take a few rows at a time, which no GPU repays.
+        movable = settings.algorithm == "batch" and settings.search_backend != "faiss"
+        return read_rows(table, self.device, weights, n_neurons * movable, team)
 
     def _store(self, trained: Trained, features: dict[str, Any]) -> None:
         codebook = trained.metric.restore_codebook(trained.prototypes).contiguous().cpu().numpy()

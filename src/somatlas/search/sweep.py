@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from somatlas.data.rows import Chunk, Rows
+from somatlas.data.rows import DEVICE_CHUNK_CELLS, Chunk, Rows
 from somatlas.search.contract import Matches, Search, Tally
 
 
@@ -16,7 +16,7 @@ def chunk_size(search: Search, rows: Rows) -> int:
     """Return rows for each chunk: enough chunks to share out, each worth handing to a thread."""
     n_neurons, n_features = search.prototypes.shape
     if rows.device.type != "cpu":
-        return max(2**26 // n_features, 1)
+        return max(DEVICE_CHUNK_CELLS // (n_features + 8), 1)
     work = len(rows) * (n_neurons * (n_features + 6) + 5000)  # about 10**8 a millisecond
     count = 1 if work < 3e7 else min(math.ceil(work / 6e8) * 2, 16)
     most = max(min(max(2**14, 4 * n_neurons), 2**22 // n_features), 1)
@@ -37,16 +37,20 @@ def tally_rows(
     def tally(chunk: Chunk) -> tuple[Tensor, int]:
         matches = search.match(chunk, second=True)
         if labels is not None:
-            labels[chunk.span] = matches.best
+            labels[chunk.span].copy_(matches.best)
         return search.tally(chunk, matches, gaps), len(chunk.values)
 
-    total = None
-    for table, count in rows.map(tally, chunk_size(search, rows)):
-        total = table if total is None else total.add_(table)
-        if advance is not None:
-            advance(count * search.grid.n_neurons)
-    assert total is not None
-    return Tally(total, rows.n_features)
+    def add_up() -> Tensor:
+        total = None
+        for table, count in rows.map(tally, chunk_size(search, rows)):
+            total = table if total is None else total.add_(table)
+            if advance is not None:
+                advance(count * search.grid.n_neurons)
+        assert total is not None
+        return total
+
+    shape = search.grid.n_neurons, Tally.width(rows.n_features, gaps)
+    return Tally(rows.team.add(add_up, shape, rows.device), rows.n_features)
 
 
 def per_row(

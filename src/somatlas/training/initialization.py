@@ -17,9 +17,14 @@ _AUTO_NEURONS = (4, 10_000)
 _LONGEST_RATIO = 3.0
 
 
+def auto_neurons(n_rows: int) -> float:
+    """Return ``5 sqrt(n)``, within sensible bounds."""
+    return min(max(5 * math.sqrt(n_rows), _AUTO_NEURONS[0]), _AUTO_NEURONS[1])
+
+
 def auto_shape(n_rows: int, principal: Principal, topology: str, pbc: bool) -> tuple[int, int]:
-    """Return about ``5 sqrt(n)`` neurons, with sides in the ratio of the leading deviations."""
-    neurons = min(max(5 * math.sqrt(n_rows), _AUTO_NEURONS[0]), _AUTO_NEURONS[1])
+    """Return about `auto_neurons`, with sides in the ratio of the leading deviations."""
+    neurons = auto_neurons(n_rows)
     first, second = principal.deviations
     ratio = first / max(second, first / _LONGEST_RATIO) if first else 1.0
     step = 2 if topology == "hexagonal" and pbc else 1
@@ -46,8 +51,10 @@ def initial_prototypes(
         shares = torch.from_numpy(rng.random((grid.n_neurons, data.rows.n_features))).to(device)
         prototypes = torch.lerp(data.bounds.low, data.bounds.high, shares)
     else:
-        drawn = data.rows.sample(grid.n_neurons, rng).active(rng).read(slice(None)).values.double()
-        drawn = drawn[torch.arange(grid.n_neurons, device=device) % len(drawn)]
+        own = data.rows.sample(grid.n_neurons, rng).active()
+        drawn = torch.cat(own.team.share(lambda: own.read(slice(None)).values.cpu().double()))
+        order = rng.permutation(len(drawn))
+        drawn = drawn[order[np.arange(grid.n_neurons) % len(drawn)]].to(device)
         prototypes = torch.where(drawn.isnan(), principal.mean, drawn)
     return data.metric.normalize(prototypes.clamp_(*data.bounds))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -38,10 +39,12 @@ class ScaleWarning(UserWarning):
 def train(settings: Settings, rows: Rows) -> Trained:
     """Fit a map to `rows`."""
     # Inference mode spares the many small operations their autograd bookkeeping.
-    with closing(Progress(settings.verbose)) as progress, torch.inference_mode():
+    team = rows.team
+    with closing(Progress(not team.rank and settings.verbose)) as progress, torch.inference_mode():
         if settings.grid is not None:
             _require_room(settings.grid, rows)
-        rng = settings.generator()
+        rng = team.share(settings.generator)[0]
+        polled = any(team.share(lambda: settings.callback is not None))
         data = learn_metric(rows, settings.metric, settings.scale, settings.feature_weights)
         principal = _overview(settings, data)
         grid = settings.grid or _auto_grid(settings, data, principal)
@@ -50,10 +53,11 @@ def train(settings: Settings, rows: Rows) -> Trained:
         records: list[Record] = []
         stopped = False
         for record in trainer.epochs(principal):
-            if stopped := _report(settings, record):
+            if stopped := polled and any(team.share(partial(_report, settings, record))):
                 break  # the final map's own record takes this one's place
             records.append(record)
-        search = trainer.search(grid, len(rows))
+        trainer.prototypes = team.lead(trainer.prototypes)
+        search = trainer.search(grid, len(data.rows))
         tally, labels = _label(search, data.rows, progress)
     count = data.rows.n_active
     records.append(make_record(grid, tally.errors(), count, trainer.sigma, trainer.rate))
@@ -101,7 +105,7 @@ def _report(settings: Settings, record: Record) -> bool:
 
 
 def _label(search: Search, rows: Rows, progress: Progress) -> tuple[Tally, Indices]:
-    labels = torch.empty(len(rows), dtype=torch.int64, device=rows.device)
+    labels = torch.empty(len(rows), dtype=torch.int64, device=rows.home)
     return tally_rows(search, rows, labels, progress.advance), labels.cpu().numpy()
 
 
@@ -133,6 +137,7 @@ def _overview(settings: Settings, data: TrainingData) -> Principal:
 
 def _auto_grid(settings: Settings, data: TrainingData, principal: Principal) -> Grid:
     shape = auto_shape(data.rows.n_active, principal, settings.topology, settings.pbc)
+    shape = data.rows.team.share(lambda: shape)[0]
     grid = shared_grid(shape, settings.topology, settings.pbc)
     _require_room(grid, data.rows)
     return grid
@@ -140,8 +145,10 @@ def _auto_grid(settings: Settings, data: TrainingData, principal: Principal) -> 
 
 def _require_room(grid: Grid, rows: Rows) -> None:
     copies = 24 if grid.hexagonal else 16  # sums in flight, their smoothing, the search's layout
-    require_memory(
-        8 * grid.n_neurons * (copies * rows.n_features + 64),
-        f"A map of shape {grid.shape} with {rows.n_features:,} features",
-        "Choose a smaller shape, or fewer features.",
+    rows.team.each(
+        lambda: require_memory(
+            8 * grid.n_neurons * (copies * rows.n_features + 64),
+            f"A map of shape {grid.shape} with {rows.n_features:,} features",
+            "Choose a smaller shape, or fewer features.",
+        )
     )

@@ -60,7 +60,7 @@ def _covariance_operator(
     rows: Rows, mean: Tensor, gain: Tensor
 ) -> Callable[[Tensor | None], Tensor]:
     """Return the map from vectors V to ``cov(x, (x * gain) @ V)``; None is the identity."""
-    total = len(rows) if rows.weights is None else float(rows.weights.sum())
+    total, d = rows.mass, rows.n_features
 
     def centre(chunk: Chunk) -> Tensor:
         centred = chunk.values - mean
@@ -73,12 +73,15 @@ def _covariance_operator(
             return (centred.T @ centred).mul_(gain)
         return ((centred @ (vectors * gain[:, None])).T @ centred).T
 
-    if rows.n_features > EXACT_FEATURES and len(rows) * rows.n_features <= _KEPT_CELLS:
-        kept = centre(rows.read(slice(0, len(rows))))  # the Krylov search returns to it
-        return lambda vectors: part(kept, vectors) / total
-    return lambda vectors: (
-        reduce(Tensor.add_, rows.map(lambda chunk: part(centre(chunk), vectors))) / total
-    )
+    if d > EXACT_FEATURES and len(rows) * d <= _KEPT_CELLS and rows.team.size == 1:
+        kept = list(rows.map(centre, len(rows)))  # the Krylov search returns to it
+        return lambda vectors: reduce(Tensor.add_, (part(k, vectors) for k in kept)) / total
+
+    def product(vectors: Tensor | None) -> Tensor:
+        shape = d, d if vectors is None else vectors.shape[1]
+        return rows.total(lambda chunk: part(centre(chunk), vectors), shape) / total
+
+    return product
 
 
 def _krylov_basis(

@@ -88,7 +88,10 @@ class BatchTrainer(Trainer):
         else:
             plan = full_epochs(self.grid, self.schedule, settings.n_epochs)
         self.stage = plan[0].grid
-        pairs = sum((epoch.sample or len(rows)) * epoch.grid.n_neurons for epoch in plan)
+        share = rows.own.mass / rows.mass  # of each sample, for this process
+        pairs = sum(
+            round(share * e.sample if e.sample else len(rows)) * e.grid.n_neurons for e in plan
+        )
         self._start(principal, pairs, len(plan))
         for number, epoch in enumerate(plan):
             sample = rows if epoch.sample is None else rows.sample(epoch.sample, self.rng)
@@ -123,11 +126,12 @@ class StepTrainer(Trainer):
         size = batch * max(CHUNK_CELLS // rows.n_features // batch, 1)
         size = min(size, rule.chunk_size) if rule else size
         for number in range(n_epochs):
-            ordered = rows.active(self.rng if settings.shuffle else None)
-            sums = self.prototypes.new_zeros(3)
-            for span in ordered.spans(size):
-                chunk = ordered.read(span)
-                times = number * per_epoch + np.arange(span.start, span.stop, batch) / batch
+            sums, done = self.prototypes.new_zeros(3), 0
+            for chunk in _in_turn(rows, size, self.rng if settings.shuffle else None):
+                times = (
+                    number * per_epoch + np.arange(done, done + len(chunk.values), batch) / batch
+                )
+                done += len(chunk.values)
                 sigmas, rates = self.schedule(times, n_steps), settings.rate(times, n_steps)
                 self.prototypes, matches = (rule or self._minibatches)(
                     self.prototypes, chunk, sigmas, rates
@@ -157,8 +161,15 @@ class StepTrainer(Trainer):
         return prototypes, Matches(*(torch.cat(part) for part in zip(*met, strict=True)))
 
 
+def _in_turn(rows: Rows, size: int, rng: np.random.Generator | None) -> Iterator[Chunk]:
+    """Yield the rows of positive weight; an `rng` shuffles them, a stream's within each block."""
+    for part in rows.parts():
+        ordered = part.active(rng)
+        yield from map(ordered.read, ordered.spans(size))
+
+
 def _counting_weights(rows: Rows) -> Rows:
     """Raise weights that average under 1, such as shares, which would stall a step rule."""
     if rows.weights is None:
         return rows
-    return replace(rows, weights=rows.weights / min(rows.weights.sum() / rows.n_active, 1.0))
+    return replace(rows, weights=rows.weights / min(rows.mass / rows.n_active, 1.0), known=None)
