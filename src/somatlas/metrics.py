@@ -61,11 +61,14 @@ class Metric:
 
     def length(self, vectors: Tensor) -> Tensor:
         """Return the scaled, weighted Euclidean length over the features present."""
-        uniform = bool((self.gain == 1).all())  # spares the usual case a copy of the rows
-        scaled = vectors if uniform else vectors * self.gain
-        length: Tensor = torch.linalg.vector_norm(scaled, dim=-1, keepdim=True)
-        if length.isnan().any():
-            length = torch.linalg.vector_norm(scaled.nan_to_num(0.0), dim=-1, keepdim=True)
+        length: Tensor
+        # Checks spare the CPU copies of the rows. A GPU would stand idle while they were read.
+        scaled = vectors if vectors.is_cpu and (self.gain == 1).all() else vectors * self.gain
+        if vectors.is_cpu:
+            length = torch.linalg.vector_norm(scaled, dim=-1, keepdim=True)
+            if not length.isnan().any():
+                return length
+        length = torch.linalg.vector_norm(scaled.nan_to_num(0.0), dim=-1, keepdim=True)
         return length
 
     def prepare_rows(self, rows: Tensor) -> Tensor:
@@ -73,7 +76,7 @@ class Metric:
         if not self.angular:
             return rows
         centred = rows.to(torch.float64, copy=True)
-        if self.origin.any():
+        if not centred.is_cpu or self.origin.any():
             centred -= self.origin
         length = self.length(centred)
         return centred.mul_(torch.where(length > 0, length.reciprocal(), torch.nan))

@@ -31,36 +31,40 @@ def predict_locally(
 
     `history` has no gaps; a query's are filled from its prototype.
     """
-    metric, euclidean = search.metric, search.metric.named("euclidean")
+    metric = search.metric.to(CPU)
+    gain = metric.named("euclidean").gain
     past, outcomes = as_tensor(history, CPU), as_tensor(targets, CPU)
     count = min(n_neighbors, len(history))
     wanted = _CANDIDATES * count
     # An idle plant can put most of its history on one neuron, in rows that are all alike.
     index = index.latest(_CROWDED * max(count, len(history) // search.grid.n_neurons))
     few = slice(None, None, len(history) // 1000 + 1)
-    spread = (past[few].var(dim=0, correction=0) * euclidean.gain.cpu().square()).sum().item()
+    spread = (past[few].var(dim=0, correction=0) * gain.square()).sum().item()
     steepness = outcomes[few].var(dim=0, correction=0) / (spread or 1)
+    step = max(CHUNK_CELLS // (count * (rows.n_features + targets.shape[1])), 1)
 
     def predict(raw: Chunk) -> Tensor:
         chunk = raw.prepared(rows.prepare)
         neurons = retrieve_neurons(search, chunk, index, 1, wanted)
         found = np.flatnonzero(neurons[:, 0] >= 0)
         result = torch.full((len(neurons), 2, targets.shape[1]), torch.nan, dtype=torch.float64)
-        if len(found):
-            queries = chunk.values[found].cpu()
+        values = raw.values
+        if raw.gaps:
+            best = as_tensor(neurons[:, 0], values.device)
+            values = torch.where(values.isnan(), rebuild(search, values, best), values)
+        queries, values = chunk.values.cpu(), values.cpu()
+        for start in range(0, len(found), step):
+            part = found[start : start + step]
             nearest, distances = _nearest_rows(
-                metric.to(CPU), queries, past, index, neurons[found], count
+                metric, queries[part], past, index, neurons[part], count
             )
-            values = raw.values[found]
-            if raw.gaps:
-                best = as_tensor(neurons[found, 0], values.device)
-                values = torch.where(values.isnan(), rebuild(search, values, best), values)
-            offsets = (past[nearest] - values[:, None].cpu()).mul_(euclidean.gain.cpu())
-            result[found] = _ridge(offsets, outcomes[nearest], distances, alpha, steepness)
+            offsets = (past[nearest] - values[part, None]).mul_(gain)
+            result[part] = _ridge(offsets, outcomes[nearest], distances, alpha, steepness)
         return result.to(rows.device)
 
     size = query_chunk_size(1, wanted, search.grid.n_neurons)
-    size = min(size, max(CHUNK_CELLS // (count * (rows.n_features + targets.shape[1])), 1))
+    if rows.device == CPU:  # the models are fitted there anyway; a GPU hands over many at a time
+        size = min(size, step)
     return rows.raw().gather(predict, (2, targets.shape[1]), size=size)
 
 

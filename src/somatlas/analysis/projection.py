@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from somatlas.analysis.errors import neighbor_distances
-from somatlas.data.rows import CHUNK_CELLS, Chunk, Rows, as_tensor
+from somatlas.data.rows import Chunk, Rows, as_tensor
 from somatlas.resources import require_memory
-from somatlas.search.contract import Matches, Search
+from somatlas.search.contract import Matches, Search, scratch_cells
 from somatlas.search.sweep import chunk_size, per_row
 
 _CELL_MARGIN = 0.49  # of the step to a neighbour: just inside the cell, never on its border
@@ -46,7 +46,7 @@ def all_distances(search: Search, rows: Rows) -> Tensor:
         coverage = metric.coverage(chunk.values)[:, None] if chunk.gaps else None
         return metric.finish(search.costs(chunk.values, chunk.gaps), coverage)
 
-    return rows.gather(measure, (n_neurons,), size=max(CHUNK_CELLS // n_neurons, 1))
+    return rows.gather(measure, (n_neurons,), size=max(scratch_cells(rows.device) // n_neurons, 1))
 
 
 def rebuild(search: Search, values: Tensor, best: Tensor) -> Tensor:

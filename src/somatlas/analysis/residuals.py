@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.rows import CHUNK_CELLS, as_tensor
+from somatlas.data.rows import as_tensor
 from somatlas.grid import Floats
+from somatlas.search.contract import scratch_cells
 
 _MOST_CORRELATED = 1000  # features; beyond this, each is judged on its own
 _UNSEEN_SPREADS = 6
@@ -78,7 +79,7 @@ def _with_expected_gaps(values: Tensor, precision: Tensor) -> Tensor:
     if not len(gapped):
         return filled
     width = int(missing.sum(dim=1).max())
-    for part in gapped.split(max(CHUNK_CELLS // width**2, 1)):
+    for part in gapped.split(max(scratch_cells(values.device) // width**2, 1)):
         real, where = missing[part].double().topk(width, dim=1)
         system = precision[where[:, :, None], where[:, None]] * real[:, :, None] * real[:, None]
         pull = (filled[part] @ precision).gather(1, where) * real

@@ -10,7 +10,7 @@ import torch
 from somatlas.analysis.maps import group_order, hits
 from somatlas.data.rows import CHUNK_CELLS, Chunk
 from somatlas.grid import Indices
-from somatlas.search.contract import Search
+from somatlas.search.contract import Search, scratch_cells
 
 MODES = ("bmu_only", "bmu_neighborhood", "bmu_neighborhood_knn")
 
@@ -79,7 +79,7 @@ def retrieve_neurons(
     occupied = np.flatnonzero(index.counts)
     width = min(int(lacking.max()), len(occupied))  # an occupied neuron brings a row at least
     further = np.full((len(best), width), -1)
-    step = max(CHUNK_CELLS // grid.n_neurons, 1)
+    step = max(scratch_cells(chunk.values.device) // grid.n_neurons, 1)
     for part in np.split(short, range(step, len(short), step)):
         costs = search.costs(chunk.values[torch.from_numpy(part)], chunk.gaps).cpu().numpy()
         taken = np.where(neurons[part] < 0, best[part, None], neurons[part])

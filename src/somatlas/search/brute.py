@@ -1,4 +1,4 @@
-"""The search in plain torch, for any device: cache-sized blocks of all distances."""
+"""The search in plain torch, for any device: bounded blocks of all distances."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from somatlas.data.rows import Chunk
 from somatlas.search.contract import TIE, Matches, Search
 
 _EPSILON = 2.0**-53
+# Up to so many differences, a GPU takes them all rather than wait to learn which rows are in doubt.
+_UNSCREENED_CELLS = 2**25
 
 
 class BruteSearch(Search):
@@ -19,17 +21,19 @@ class BruteSearch(Search):
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the best neuron of each row, and the `second` best if asked."""
         count = min(1 + second, self.grid.n_neurons)
-        step = max(self._block_cells // self.grid.n_neurons, 16)
+        step = self._block_rows(chunk.gaps)
         parts = [self._match(rows, chunk.gaps, count) for rows in chunk.values.split(step)]
         neurons, cost = (torch.cat(part) for part in zip(*parts, strict=True))
         coverage = self.metric.coverage(chunk.values) if chunk.gaps else None
         if coverage is not None:
-            neurons[coverage == 0] = -1
+            neurons.masked_fill_((coverage == 0)[:, None], -1)
         runner_up = neurons[:, 1] if count == 2 else torch.full_like(neurons[:, 0], -1)
         return Matches(neurons[:, 0], runner_up, self.metric.finish(cost, coverage))
 
     def shortlist(self, rows: Tensor, gaps: bool, count: int) -> tuple[Tensor, Tensor] | None:
         """Return `count` or more neurons a row, and which rows' best `count` are surely there."""
+        if not rows.is_cpu and rows.numel() * len(self.prototypes) <= _UNSCREENED_CELLS:
+            return None
         centred = (rows - self._centre).mul_(self.metric.gain)
         if self.metric.squared:
             scores = self._product_scores(centred, gaps)
@@ -44,6 +48,10 @@ class BruteSearch(Search):
         slack = (32 * (rows.shape[1] + 8) * _EPSILON + 2 * (TIE - 1)) * (size + last.abs())
         return neurons[:, :count], rival - last > slack
 
+    def _block_rows(self, gaps: bool) -> int:
+        """Return how many rows to shortlist at a time."""
+        return max(self._block_cells // self.grid.n_neurons, 16)
+
     def _match(self, rows: Tensor, gaps: bool, count: int) -> tuple[Tensor, Tensor]:
         screened = self.shortlist(rows, gaps, count) if count < len(self.prototypes) else None
         if screened is None:
@@ -53,7 +61,9 @@ class BruteSearch(Search):
         places, cost = lowest_costs(self.costs(rows, gaps, shortlist), count)
         neurons = shortlist.gather(1, places)
         if not sure.all():
-            neurons[~sure], cost[~sure] = lowest_costs(self.costs(rows[~sure], gaps), count)
+            doubtful = sure.logical_not().nonzero()[:, 0]
+            costs = self.costs(rows[doubtful], gaps)
+            neurons[doubtful], cost[doubtful] = lowest_costs(costs, count)
         return neurons, cost
 
     def _product_scores(self, centred: Tensor, gaps: bool) -> Tensor:

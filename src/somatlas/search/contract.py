@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import weakref
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.rows import Chunk, as_tensor
+from somatlas.data.rows import CHUNK_CELLS, Chunk, as_tensor
 from somatlas.grid import Grid
 from somatlas.metrics import Metric
 
 # Costs this close are a tie. Float64 sums in another order differ by less, so every search
 # settles a tie the same way.
 TIE = 1 + 1e-12
+_uploaded: dict[tuple[int, torch.device], Tensor] = {}
 
 
 class Matches(NamedTuple):
@@ -109,11 +112,27 @@ class Search(ABC):
         return 2**17 if self.prototypes.is_cpu else 2**26
 
 
+def scratch_cells(device: torch.device) -> int:
+    """Return the cells of a temporary block: within a CPU's cache, or enough to occupy a GPU."""
+    return CHUNK_CELLS if device.type == "cpu" else 2**24
+
+
+def kept_on(table: NDArray[Any], device: torch.device) -> Tensor:
+    """Return a constant `table` on `device`, where one copy serves for as long as it lives."""
+    if device.type == "cpu":
+        return as_tensor(table, device)
+    key = id(table), device
+    if key not in _uploaded:
+        _uploaded[key] = as_tensor(table, device)
+        weakref.finalize(table, _uploaded.pop, key, None)
+    return _uploaded[key]
+
+
 def error_terms(grid: Grid, chunk: Chunk, matches: Matches) -> tuple[Tensor, Tensor]:
     """Return each row's terms of the last three columns of a `Tally`, and its weight."""
     torn = matches.second >= 0
-    if torn.any():
-        adjacent = as_tensor(grid.adjacent, torn.device).index_select(0, matches.best.clamp(min=0))
+    if not torn.is_cpu or torn.any():
+        adjacent = kept_on(grid.adjacent, torn.device).index_select(0, matches.best.clamp(min=0))
         torn &= (adjacent != matches.second[:, None]).all(dim=1)
     distance = matches.distance.nan_to_num(0.0)
     weights = (matches.best >= 0).double()

@@ -66,24 +66,35 @@ class Kernel:
         """Return the kernel's values, not yet cut off."""
         if isinstance(self.function, str):
             return KERNELS[self.function](rho, max(sigma, _NARROWEST))
-        if sigma == 0:
-            return (rho == 0).double()
-        values = torch.as_tensor(self.function(rho.clone(), rho.new_tensor(sigma))).detach().to(rho)
-        if values.shape != rho.shape or not values.isfinite().all():
-            raise ValueError(
-                "The neighborhood function must return a finite tensor shaped like its first "
-                f"argument, {tuple(rho.shape)}; at sigma={sigma:g} it did not."
-            )
-        return values
+        return _tabulate(self.function, rho, [sigma])[0]
 
     def for_widths(self, rho: Tensor, sigmas: Tensor) -> Tensor:
         """Return the kernel's values at `rho`, a row for each of `sigmas`."""
         if isinstance(self.function, str):
             return KERNELS[self.function](rho, sigmas.clamp(min=_NARROWEST)[:, None])
-        return torch.stack([self(rho, sigma) for sigma in sigmas.tolist()])
+        return _tabulate(self.function, rho, sigmas.tolist())
 
     def repels(self, values: Tensor) -> bool:
         """Return whether the kernel, with these `values`, can push prototypes away."""
         if isinstance(self.function, str):
             return self.function == "mexican_hat"
         return bool((values < 0).any())
+
+
+def _tabulate(function: KernelFunction, rho: Tensor, sigmas: list[float]) -> Tensor:
+    """Return a user's kernel for each of `sigmas`, checked all at once: a GPU waits for a check."""
+
+    def evaluate(sigma: float) -> Tensor:
+        if sigma == 0:
+            return (rho == 0).double()
+        values = torch.as_tensor(function(rho.clone(), rho.new_full((), sigma))).detach().to(rho)
+        return values if values.shape == rho.shape else torch.full_like(rho, torch.nan)
+
+    table = torch.stack([evaluate(sigma) for sigma in sigmas])
+    if not table.isfinite().all():
+        sigma = sigmas[int(table.isfinite().logical_not().nonzero()[0, 0])]
+        raise ValueError(
+            "The neighborhood function must return a finite tensor shaped like its first "
+            f"argument, {tuple(rho.shape)}; at sigma={sigma:g} it did not."
+        )
+    return table

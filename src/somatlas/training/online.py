@@ -12,7 +12,7 @@ from somatlas.data.rows import Chunk
 from somatlas.grid import Floats, Grid
 from somatlas.metrics import METRICS
 from somatlas.search.brute import lowest_costs
-from somatlas.search.contract import TIE, Matches
+from somatlas.search.contract import TIE, Matches, scratch_cells
 from somatlas.training.kernels import Kernel
 from somatlas.training.rules import confine
 
@@ -31,7 +31,7 @@ class OnlineRule:
         self._rho, self._codes, self._keys = (
             torch.from_numpy(table).to(device) for table in (distinct, codes, keys)
         )
-        self.chunk_size = max(2**18 // grid.n_neurons, 16)
+        self.chunk_size = max(scratch_cells(device) // grid.n_neurons, 16)
         seconds = n_steps * (5e-5 + 2e-9 * grid.n_neurons * data.rows.n_features)
         compiled = device.type == "cpu" and compilation.ONLINE.use_for(seconds)
         self._take_steps = self._compiled_steps if compiled else self._plain_steps

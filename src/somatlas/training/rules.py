@@ -17,7 +17,7 @@ def batch_update(prototypes: Tensor, pull: Pull, bounds: Bounds) -> Tensor:
         return _step(prototypes, pull, 1.0, pull.size, bounds)
     means = (pull.values / pull.weight).clamp_(*bounds)  # undoes rounding, nothing more
     reached = pull.weight > _LEAST_REACH
-    return means if reached.all() else torch.where(reached, means, prototypes)
+    return means if means.is_cpu and reached.all() else torch.where(reached, means, prototypes)
 
 
 def minibatch_update(prototypes: Tensor, pull: Pull, bounds: Bounds, rate: float) -> Tensor:

@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from somatlas.grid import Grid, Indices
+from somatlas.search.contract import kept_on, scratch_cells
 from somatlas.training.kernels import Kernel
 
 # NumPy multiplies small matrices in half torch's time, and up to here on the calling thread.
 _SMALL_PRODUCT = 2**18
 _BLOCK = 512  # the side of the largest piece of a convolution matrix
+# Up to so many neurons, a GPU weighs every pair rather than wait to learn which ones matter.
+_ALL_PAIRS_NEURONS = 2**14
 
 
 class Pull(NamedTuple):
@@ -28,26 +31,46 @@ class Pull(NamedTuple):
 
 def smooth(grid: Grid, kernel: Kernel, sigma: float, totals: Tensor, n_features: int) -> Pull:
     """Smooth `totals`, which hold `n_features` sums and then their weights."""
-    rho = torch.from_numpy(grid.offset_distances).to(totals.device)
+    rho = kept_on(grid.offset_distances, totals.device)
     beyond = None
     if kernel.order is not None:
-        beyond = torch.from_numpy(grid.offset_hops > kernel.order).to(totals.device)
-    lattice = _to_lattice(grid, totals)
+        beyond = kept_on(grid.offset_hops, totals.device) > kernel.order
+    separable = kernel.function == "gaussian" and (beyond is None or not grid.hexagonal)
+    all_pairs = not totals.is_cpu and grid.n_neurons <= _ALL_PAIRS_NEURONS
     size = None
-    if kernel.function == "gaussian" and (beyond is None or not grid.hexagonal):
+    if separable and not (all_pairs and max(grid.lattice_shape) > _BLOCK):
         height, width = grid.lattice_shape
         down, across = kernel(rho[:, width - 1], sigma), kernel(rho[height - 1], sigma)
         if beyond is not None:
-            down[beyond[:, width - 1]] = across[beyond[height - 1]] = 0
-        lattice = _convolve(across, _convolve(down, lattice.transpose(0, 1)).transpose(0, 1))
+            down.masked_fill_(beyond[:, width - 1], 0)
+            across.masked_fill_(beyond[height - 1], 0)
+        lattice = _convolve(down, _to_lattice(grid, totals).transpose(0, 1)).transpose(0, 1)
+        sums = _from_lattice(grid, _convolve(across, lattice))
     else:
         table = kernel(rho, sigma) if beyond is None else kernel(rho, sigma).masked_fill(beyond, 0)
-        lattice, size = _convolve_by_lines(table, lattice, n_features, kernel.repels(table))
-    sums = _from_lattice(grid, lattice)
+        signed = kernel.repels(table)
+        if all_pairs:
+            sums, size = _weigh_pairs(grid, table, totals, n_features, signed)
+        else:
+            lattice, size = _convolve_by_lines(table, _to_lattice(grid, totals), n_features, signed)
+            sums = _from_lattice(grid, lattice)
+            size = None if size is None else _from_lattice(grid, size)
     values, weight = sums[:, :n_features], sums[:, n_features:]
-    if size is None:
-        return Pull(values, weight, weight, False)
-    return Pull(values, weight, _from_lattice(grid, size), True)
+    return Pull(values, weight, weight if size is None else size, size is not None)
+
+
+def _weigh_pairs(
+    grid: Grid, table: Tensor, totals: Tensor, n_features: int, signed: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Do the work of `_convolve_by_lines` by looking up `table` for a block of pairs at a time."""
+    keys, centre = kept_on(grid.offset_keys[0], totals.device), grid.offset_keys[1]
+    sums, sizes = [], []
+    for own in keys.split(scratch_cells(totals.device) // grid.n_neurons):
+        strengths = table.take((centre + own)[:, None] - keys)
+        sums.append(strengths @ totals)
+        if signed:
+            sizes.append(strengths.abs_() @ totals[:, n_features:])
+    return torch.cat(sums), torch.cat(sizes) if signed else None
 
 
 def _convolve(profile: Tensor, values: Tensor) -> Tensor:
