@@ -166,8 +166,8 @@ def cluster_map(
     found = som.cluster() if clustering is None else clustering
     codes, names = neuron_labels(som, found), [str(number) for number in range(found.n_clusters)]
     title = f"{found.method}: {found.n_clusters} cluster{'s' * (found.n_clusters != 1)}"
-    style = {"borders": {"color": "white", "linewidth": 1.2}, "legend": legend} | style
-    return _class_map(som, codes, names, "noise", title, True, ax, found, style)
+    borders = {"color": "white", "linewidth": 1.2}
+    return _class_map(som, codes, names, "noise", title, True, ax, found, style, legend, borders)
 
 
 def cluster_borders(som: SOM, clustering: Clustering, *, ax: Any = None, **style: Any) -> Axes:
@@ -234,8 +234,9 @@ def _class_map(
     ax: Any,
     clusters: Clustering | None,
     style: dict[str, Any],
+    legend: bool = True,
+    borders: dict[str, Any] | None = None,
 ) -> Axes:
-    borders, legend = style.pop("borders", {}), style.pop("legend", True)
     grid, colors = som.grid_, canvas.class_colors(len(names), style.pop("cmap", None))
     entries = [*names, no_class] if (codes < 0).any() else names
     size = canvas.size_with_legend(grid, entries, title_lines=canvas.count_lines([title]))
@@ -246,7 +247,7 @@ def _class_map(
         marks = [str(place + 1) for place in range(len(names))] if numbered else names
         mark_regions(axes, grid, codes, marks, colors)
     if clusters is not None:
-        cluster_borders(som, clusters, ax=axes, **borders)
+        cluster_borders(som, clusters, ax=axes, **borders or {})
     if legend:
         canvas.add_legend(
             axes, entries, [*colors, EMPTY][: len(entries)], numbered=numbered * len(names)
