@@ -1,10 +1,15 @@
+import os
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits, load_wine
 
 import somatlas
 from somatlas import compilation
+
+import simulated_gpu
 
 settings.register_profile(
     "quick",
@@ -15,6 +20,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_sessionstart():
+    if os.environ.get("SOMATLAS_REQUIRE_GPU") == "1" and not torch.cuda.is_available():
+        pytest.exit("SOMATLAS_REQUIRE_GPU=1, but torch finds no CUDA device.", returncode=1)
+
+
+@pytest.fixture(scope="session")
+def device():
+    """The CUDA device, or without one a simulation that is as strict."""
+    return torch.device("cuda", 0) if torch.cuda.is_available() else simulated_gpu.DEVICE
 
 
 @pytest.fixture(scope="session", autouse=True)
