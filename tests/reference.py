@@ -8,6 +8,16 @@ import numpy as np
 METRICS = ["euclidean", "manhattan", "cosine", "chebyshev"]
 KERNELS = ["gaussian", "mexican_hat", "bubble", "triangle"]
 LAYOUTS = list(itertools.product(["rectangular", "hexagonal"], [False, True]))
+# Standard normal draws, made hard for float32.
+HARD_NUMBERS = {
+    "a large offset": lambda z: (1000 + 0.1 * z).astype(np.float32),
+    "unix times": lambda z: 1.7e9 + z,
+    "huge": lambda z: 1e60 * z,
+    "tiny": lambda z: 1e-60 * z,
+    "far clusters": lambda z: z + 1e6 * np.sign(z[:, :1]),
+    "heavy tails": lambda z: np.exp(8 * z),
+    "mixed units": lambda z: z * np.logspace(-6, 6, z.shape[1]),
+}
 
 
 def positions(shape, topology):

@@ -12,6 +12,7 @@ from somatlas import SOM
 from somatlas.search import fused
 
 import reference
+from reference import HARD_NUMBERS
 
 BACKENDS = ["auto", "torch", "faiss"]
 
@@ -68,17 +69,6 @@ def test_ties_go_to_the_lowest_index(metric, shape, d, gaps, dtype, seed):
     for backend in (b for b in BACKENDS if served(metric, b)):
         som = SOM.from_codebook(codebook, metric=metric, search_backend=backend)
         assert_array_equal(best_two(som, X), expected)
-
-
-HARD_NUMBERS = {
-    "a large offset": lambda z: (1000 + 0.1 * z).astype(np.float32),
-    "unix times": lambda z: 1.7e9 + z,
-    "huge": lambda z: 1e60 * z,
-    "tiny": lambda z: 1e-60 * z,
-    "far clusters": lambda z: z + 1e6 * np.sign(z[:, :1]),
-    "heavy tails": lambda z: np.exp(8 * z),
-    "mixed units": lambda z: z * np.logspace(-6, 6, z.shape[1]),
-}
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
