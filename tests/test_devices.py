@@ -405,3 +405,10 @@ def test_blocks_are_not_sized_for_a_cache():
     found = model.predict(many)
     model.som_.set_params(device="cpu")
     assert_same(found, model.predict(many))
+
+
+def test_no_wait_for_each_batch_of_wide_rows():
+    params = SMALL | {"batch_size": 256, "n_epochs": 1, "init": "random", "metric": "cosine"}
+    som = SOM(**params, algorithm="minibatch", device=simulated_gpu.DEVICE)
+    few, many = table(256, width=1024), table(768, width=1024)
+    assert waits(lambda: som.fit(few)) == waits(lambda: som.fit(many))
