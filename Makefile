@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-gpu lint bench bench-gpu
 
 demo: .venv/.dev
 	$(BIN)/somatlas demo --force
 
 test: .venv/.dev
 	$(BIN)/pytest -q
+
+# Fails without CUDA. The torch in .venv must be a CUDA build, as PyPI's is on Linux.
+test-gpu: .venv/.dev
+	SOMATLAS_REQUIRE_GPU=1 $(BIN)/pytest -q
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -17,6 +21,9 @@ lint: .venv/.dev
 # For example: make bench ARGS="large predict"
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: .venv/.peers
+	$(BIN)/python -m benchmarks gpu_fits gpu_predict gpu_paper $(ARGS)
 
 .venv/.dev: requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import torch
 
-from benchmarks import applications, footprint, pictures, quality, speed
+from benchmarks import applications, footprint, gpu, pictures, quality, scale, speed
 from somatlas import compile_kernels
 
 SECTIONS = {
@@ -13,6 +13,8 @@ SECTIONS = {
     for section in (
         *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
+        *(scale.memmap, scale.stream, scale.ranks),
+        *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper),
         *(quality.quality_table, quality.figure),
         *(pictures.drawing, pictures.explorer, pictures.command),
         *(
@@ -26,13 +28,14 @@ SECTIONS = {
 }
 PACKAGES = ("somatlas", "torch", "numba", "numpy", "fastersom", "torchsom", "minisom", "somoclu")
 
-listing = "\n".join(f"  {name:10} {section.__doc__}" for name, section in SECTIONS.items())
+listing = "\n".join(f"  {name:11} {section.__doc__}" for name, section in SECTIONS.items())
 parser = argparse.ArgumentParser(
     "python -m benchmarks",
     epilog=f"sections:\n{listing}",
     formatter_class=argparse.RawTextHelpFormatter,
 )
-parser.add_argument("sections", nargs="*", help="default: all of them")
+parser.add_argument("sections", nargs="*", help="default: all that need no GPU")
+parser.add_argument("--device", default="cuda", help="of the gpu_ sections")
 parser.add_argument("--gas-turbine", metavar="CSV", help="UCI data set 551, in one file")
 parser.add_argument(
     "--tennessee-eastman", metavar="DIR", help="normal-train.csv, normal-test.csv, fault-N.csv"
@@ -46,5 +49,5 @@ print(
     f"on {torch.get_num_threads()} threads",
 )
 compile_kernels()
-for name in options.sections or SECTIONS:
+for name in options.sections or [name for name in SECTIONS if not name.startswith("gpu_")]:
     SECTIONS[name](options)

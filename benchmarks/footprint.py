@@ -1,15 +1,12 @@
 """Memory, growth with the rows, and the cost of compiling."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
 from functools import partial
 
 import numpy as np
 
 from benchmarks import peers, workloads
+from benchmarks.processes import in_new_process, peak_megabytes
 from benchmarks.timing import heading, ms, once, row, side_by_side, times
 from somatlas import SOM, compile_kernels
 
@@ -18,7 +15,7 @@ def memory(_):
     """Peak memory beyond the input and the labels, each case in a new process (Linux)."""
     heading("Memory", "Rows x features, map", "Fit, s", "Predict and both errors, s", "Peak MB")
     for n, d, side in ((7_000_000, 6, 115), (60_000, 784, 50)):
-        fit, queries, peak = _in_new_process(f"_measure_memory({n}, {d}, {side})")
+        fit, queries, peak = in_new_process(_measure_memory, n, d, side)
         row(f"{n:,} x {d}, {side}x{side}", f"{fit:.1f}", f"{queries:.1f}", f"{peak:.0f}")
 
 
@@ -37,17 +34,8 @@ def startup(_):
     runs = []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as cache:
-            runs.append(
-                [_in_new_process("_measure_startup()", NUMBA_CACHE_DIR=cache) for _ in "12"]
-            )
+            runs.append([in_new_process(_measure_startup, NUMBA_CACHE_DIR=cache) for _ in "12"])
     row(*(f"{seconds:.2f}" for seconds in np.median(runs, axis=0)))
-
-
-def _in_new_process(call, **settings):
-    code = f"from benchmarks import footprint as f; print(f.json.dumps(f.{call}))"
-    return json.loads(
-        subprocess.check_output([sys.executable, "-c", code], env=os.environ | settings)
-    )
 
 
 def _measure_startup():
@@ -56,17 +44,9 @@ def _measure_startup():
 
 
 def _measure_memory(n, d, side):
-    def megabytes(key):
-        with open("/proc/self/status") as status:
-            return (
-                next(int(line.split()[1]) for line in status if line.startswith(key)) * 1024 / 1e6
-            )
-
     X = workloads.blobs(n, d).train
     compile_kernels()
-    with open("/proc/self/clear_refs", "w") as control:
-        control.write("5")  # resets the peak
-    before = megabytes("VmRSS")
+    peak = peak_megabytes()
     fit, som = once(lambda: SOM((side, side), verbose=False).fit(X))
     queries, _ = once(lambda: (som.predict(X), som.quantization_error(X), som.topographic_error(X)))
-    return fit, queries, megabytes("VmHWM") - before - 2 * som.labels_.nbytes / 1e6
+    return fit, queries, peak() - 2 * som.labels_.nbytes / 1e6

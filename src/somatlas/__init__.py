@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from somatlas import nn as nn
     from somatlas import plot as plot
     from somatlas.analysis.clustering import Clustering as Clustering
     from somatlas.compilation import compile_kernels as compile_kernels
@@ -32,6 +33,7 @@ _HOMES = {
     "compile_kernels": "compilation",
     "explore": "explorer",
     "load": "storage",
+    "nn": "nn",
     "plot": "plot",
 }
 __all__ = list(_HOMES)

@@ -9,8 +9,10 @@ from importlib.util import find_spec
 from somatlas import compilation
 from somatlas.data.rows import Rows
 from somatlas.metrics import Metric
+from somatlas.search import tensor_cores
 from somatlas.search.brute import BruteSearch
 from somatlas.search.contract import Search
+from somatlas.search.screened import screened_on
 
 BACKENDS = ("auto", "torch", "faiss")
 _MOST_FUSED_FEATURES = 100_000  # beyond this, float32's rounding bound rules nothing out
@@ -23,6 +25,10 @@ def choose_search(
     if backend == "faiss":
         _require_faiss(metric, rows)
         return _search_class("faiss_index", "FaissSearch")
+    if rows.screen is not None:
+        return screened_on(rows.screen)
+    if backend == "auto" and rows.device.type == "cuda" and tensor_cores.usable(rows.device):
+        return tensor_cores.TritonSearch
     if backend == "auto" and rows.device.type == "cpu" and rows.n_features <= _MOST_FUSED_FEATURES:
         per_feature = 5e-11 if metric.squared else 1e-9
         per_feature *= 3 if rows.gaps else 1
@@ -44,7 +50,7 @@ def _require_faiss(metric: Metric, rows: Rows) -> None:
             f"search_backend='faiss' serves the euclidean and cosine metrics, not {metric.name!r}. "
             "Use search_backend='auto'."
         )
-    if rows.device.type != "cpu":
+    if rows.device.type != "cpu" or rows.screen is not None:
         raise ValueError("search_backend='faiss' runs on the CPU only. Use device='cpu'.")
     if find_spec("faiss") is None:
         raise ImportError(
