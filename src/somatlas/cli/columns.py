@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
+from somatlas.cli.batches import Feature, Features
 from somatlas.cli.numbers import DATE_LIKE, Numbers
 from somatlas.cli.sheet import NO_LABEL
+from somatlas.cli.survey import Profile, distinct, survey
 from somatlas.plot.canvas import MOST_CLASSES
 
 _ID_NAME = re.compile(
-    r"(.* )?(id|uid|uuid)|id (number|no|nr)|index|idx|row|row (number|no|nr)|"
+    r"(.* )?(id|uid|uuid)|id (number|no|nr)|index|idx|row|row (number|no|nr|name)|"
     r"unnamed \d+|index level \d+|#"
 )
 _COUNTER_NAME = re.compile(
@@ -22,67 +23,81 @@ _COUNTER_NAME = re.compile(
 )
 _YEAR_NAME = re.compile(r"(?!.*\bper )(.* )?(year|yr|jahr|ann[eé]e|a[nñ]o)( .*)?")
 _MOST_GRADES = 10
+_MOST_COUNTED = 100_000  # different labels
 IN_DAYS = " (days since 1970)"
 _DATE_NAME = re.compile(r"(?!.*\bto )(.* )?(date|datum|datetime|timestamp)( .*)?")
 
 
 class Selection(NamedTuple):
-    """The columns to map, as numbers, and why each other one was left out."""
+    """The columns to map, why each other one was left out, and how many values the first lack."""
 
-    features: pl.DataFrame
+    features: Features
     left_out: dict[str, str]
+    missing: dict[str, int]
 
 
 def select_features(
     numbers: Numbers, ruled_out: dict[str, str], forced: Collection[str]
 ) -> Selection:
     """Choose among the columns that are not `ruled_out`; the `forced` ones are always taken."""
-    features, left_out = [], {}
-    for name in numbers.sheet.cells.columns:
+    source, candidates, reasons = numbers.source, [], {}
+    for name in source.names:
         if name in forced:
-            features.append(read_feature(numbers, name))
-            continue
-        reason = ruled_out.get(name) or _reason_by_kind(numbers, name)
-        values = pl.Series() if reason else numbers.read(name)
-        if reason := reason or _reason_by_values(name, values):
-            left_out[name] = reason
+            candidates.append(read_feature(numbers, name))
+        elif reason := ruled_out.get(name) or _reason_by_kind(numbers, name):
+            reasons[name] = reason
         else:
-            features.append(values)
-    if not features:
-        reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(left_out.items())[:6])
-        raise ValueError(
-            f"No column of numbers is left to map ({reasons}). See --use and --separator."
-        )
-    return Selection(pl.DataFrame(features), left_out)
+            candidates.append(numbers.feature(name))
+    profiles, chosen = survey(Features(source, candidates)), []
+    for feature in candidates:
+        alone, profile = Features(source, [feature]), profiles[feature.name]
+        if feature.column not in forced and (reason := _reason_by_values(alone, profile)):
+            reasons[feature.column] = reason
+        else:
+            chosen.append(feature)
+    left_out = {name: reasons[name] for name in source.names if name in reasons}
+    if not chosen:
+        why = "; ".join(f"{name!r}: {reason}" for name, reason in list(left_out.items())[:6])
+        raise ValueError(f"No column of numbers is left to map ({why}). See --use and --separator.")
+    missing = {feature.name: source.length - profiles[feature.name].count for feature in chosen}
+    return Selection(Features(source, chosen), left_out, missing)
 
 
-def read_feature(numbers: Numbers, name: str) -> pl.Series:
+def read_feature(numbers: Numbers, name: str) -> Feature:
     """Return a column as numbers. Dates count in days, under a name that says so."""
     if _holds_dates(numbers, name):
-        return numbers.read_dates(name).alias(name + IN_DAYS)
-    return numbers.read(name)
+        return numbers.dates(name)._replace(name=name + IN_DAYS)
+    return numbers.feature(name)
 
 
-def read_like(numbers: Numbers, feature: str) -> pl.Series:
+def read_like(numbers: Numbers, feature: str) -> Feature:
     """Return the column that `read_feature` made a model's `feature` from."""
-    name = feature if feature in numbers.sheet.cells.columns else feature.removesuffix(IN_DAYS)
-    read = numbers.read if name == feature else numbers.read_dates
-    return read(numbers.sheet.find(name, "which the model needs")).alias(feature)
+    name = feature if feature in numbers.source.schema else feature.removesuffix(IN_DAYS)
+    read = numbers.feature if name == feature else numbers.dates
+    return read(numbers.source.find(name, "which the model needs"))._replace(name=feature)
 
 
 def read_target(numbers: Numbers, name: str) -> pl.Series:
-    """Return a column as numbers if it holds them, and otherwise as labels."""
-    share = numbers.share(name)
-    graded = share < 1 and numbers.text(name).n_unique() <= _MOST_GRADES  # such as 1, 2 and 3+
+    """Return a column as numbers if it holds them, and otherwise as an Enum of sorted labels."""
+    source, share = numbers.source, numbers.share(name)
+    # Grades such as 1, 2 and 3+ are labels.
+    graded = share < 1 and len(distinct(numbers.text(name), _MOST_GRADES)) <= _MOST_GRADES
     if share > 0.5 and not graded and not _has_leading_zeros(numbers, name):
-        return numbers.read(name)
-    labels = numbers.sheet.cells[name].cast(pl.String).str.strip_chars()
-    labels = labels.set(labels.str.to_lowercase().is_in(NO_LABEL).fill_null(True), None)
-    if not 0 < (count := labels.drop_nulls().n_unique()) <= MOST_CLASSES:
+        return pl.concat(Features(source, [numbers.feature(name)])).to_series()
+
+    def labels() -> Iterator[pl.Series]:
+        for batch in source.batches([name]):
+            text = batch.cells[name].cast(pl.String).str.strip_chars()
+            yield text.set(text.str.to_lowercase().is_in(NO_LABEL).fill_null(True), None)
+
+    classes = distinct((batch.drop_nulls() for batch in labels()), _MOST_COUNTED)
+    if not 0 < len(classes) <= MOST_CLASSES:
+        count = f"{'over ' * (len(classes) > _MOST_COUNTED)}{min(len(classes), _MOST_COUNTED):,}"
         raise ValueError(
-            f"The target {name!r} has {count:,} different labels; it needs 1 to {MOST_CLASSES}."
+            f"The target {name!r} has {count} different labels; it needs 1 to {MOST_CLASSES}."
         )
-    return labels
+    kind = pl.Enum(sorted(classes))
+    return pl.concat(batch.cast(kind) for batch in labels())
 
 
 def _words(name: str) -> str:
@@ -91,7 +106,7 @@ def _words(name: str) -> str:
 
 
 def _holds_dates(numbers: Numbers, name: str) -> bool:
-    kind = numbers.sheet.cells[name].dtype
+    kind = numbers.source.schema[name]
     if kind != pl.String:
         return kind in (pl.Date, pl.Datetime)
     sample = numbers.sample(name)
@@ -99,22 +114,22 @@ def _holds_dates(numbers: Numbers, name: str) -> bool:
 
 
 def _has_leading_zeros(numbers: Numbers, name: str) -> bool:
-    if numbers.sheet.cells[name].dtype != pl.String:
+    if numbers.source.schema[name] != pl.String:
         return False
     sample = numbers.sample(name)
     return sample.str.contains(r"^0\d").any() and not sample.str.contains(r"[.,]").any()
 
 
 def _reason_by_kind(numbers: Numbers, name: str) -> str | None:
-    typed = numbers.sheet.cells[name].dtype.is_numeric()
-    if not typed and not len(numbers.sample(name)):
+    typed = numbers.source.schema[name].is_numeric()
+    if not typed and numbers.is_empty(name):
         return "empty"
     if _holds_dates(numbers, name):
         return "a date"
     if (share := numbers.share(name)) <= 0.5:
-        sample = numbers.sample(name)
         if not share:
             return "text"
+        sample = numbers.sample(name)
         word = sample.filter(~sample.str.contains(r"^[-+\d.,]+$")).first()
         return f"text such as {word!r}, though {share:.0%} of it is numbers"
     if _has_leading_zeros(numbers, name):
@@ -123,23 +138,20 @@ def _reason_by_kind(numbers: Numbers, name: str) -> str | None:
     return "an id" if named_id and not numbers.sample(name).str.contains(r"[.,]").any() else None
 
 
-def _reason_by_values(name: str, column: pl.Series) -> str | None:
-    values, words = column.drop_nulls().to_numpy(), _words(name)
-    if not len(values):
+def _reason_by_values(alone: Features, values: Profile) -> str | None:
+    words = _words(alone.each[0].name)
+    if not values.count:
         return "empty"
-    whole = not (values % 1).any()
-    if whole and _YEAR_NAME.fullmatch(words) and values.min() >= 1000 and values.max() <= 2200:
+    if values.whole and _YEAR_NAME.fullmatch(words) and values.low >= 1000 and values.high <= 2200:
         return "a year"
-    if _DATE_NAME.fullmatch(words) and values.min() > 10_000:
+    if _DATE_NAME.fullmatch(words) and values.low > 10_000:
         return "a date"
-    if values.min() == values.max():
+    if values.low == values.high:
         return "the same in every row"
-    if not whole:
+    if not values.whole:
         return None
-    distinct = len(values) == len(np.unique(values))
-    rising = (np.diff(values) > 0).all()
-    if distinct and len(values) >= (5 if rising else 20) and np.ptp(values) == len(values) - 1:
+    if values.count >= (5 if values.rising else 20) and values.runs_without_gap(alone):
         return "a row number"
     # "NO" is also a gas, and "number" may end the name of a count: those must never repeat.
-    counter = rising and _COUNTER_NAME.fullmatch(words)
+    counter = values.rising and _COUNTER_NAME.fullmatch(words)
     return "an id" if counter or _ID_NAME.fullmatch(words) else None

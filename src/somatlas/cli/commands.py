@@ -12,13 +12,14 @@ from typing import Any
 
 import polars as pl
 
-from somatlas import SOM, ScaleWarning, SOMClustering, explore, load, plot
+from somatlas import SOM, ScaleWarning, SOMClustering, load
 from somatlas.analysis.clustering import METHODS
-from somatlas.cli import results
-from somatlas.cli.columns import read_like, read_target, select_features
+from somatlas.cli import pictures, results
+from somatlas.cli.batches import Features, Source
+from somatlas.cli.columns import Selection, read_like, read_target, select_features
 from somatlas.cli.numbers import Numbers
 from somatlas.cli.sheet import Sheet
-from somatlas.cli.sources import read_sheet
+from somatlas.cli.sources import open_table
 from somatlas.data.parameters import Reader
 from somatlas.data.statistics import SCALES
 from somatlas.files import replacing
@@ -73,21 +74,21 @@ def fit(
     earlier = results.earlier_results(out, table, force)
     step = _Steps(table.is_file() and table.stat().st_size > 2e7)
     step(f"Reading {table}")
-    sheet = read_sheet(table, **layout)
-    numbers = Numbers(sheet, decimal)
-    ruled_out = dict.fromkeys(_find_all(sheet, ignore, "--ignore"), "ignored")
+    source = open_table(table, **layout)
+    numbers = Numbers(source, decimal)
+    ruled_out = dict.fromkeys(_find_all(source, ignore, "--ignore"), "ignored")
     if target is not None:
-        ruled_out[target := sheet.find(target, "--target")] = "the target"
-    forced = _find_all(sheet, use, "--use")
+        ruled_out[target := source.find(target, "--target")] = "the target"
+    forced = _find_all(source, use, "--use")
     if both := [name for name in forced if name in ruled_out]:
         raise ValueError(
             f"--use {both[0]!r} conflicts with --ignore or --target. Drop one of them."
         )
-    features, left_out = select_features(numbers, ruled_out, forced)
+    selection = select_features(numbers, ruled_out, forced)
     y = None if target is None else read_target(numbers, target)
-    _describe_table(sheet, features, left_out)
+    _describe_table(source, selection)
     model = SOMClustering(som, method, clusters)
-    _map_and_write(model, sheet.cells, features, y, out, earlier, format, table.name, step)
+    _map_and_write(model, selection.features, y, out, earlier, format, table.name, step)
 
 
 def predict(
@@ -99,21 +100,20 @@ def predict(
         results.require_free(out, [model, table], force)
     saved = load(model)
     som = getattr(saved, "som_", saved)
-    sheet = read_sheet(table, **layout)
-    for note in sheet.notes:
+    source = open_table(table, **layout)
+    for note in source.notes:
         print(note, file=sys.stderr)
-    numbers = Numbers(sheet, decimal)
-    features: Any
+    numbers = Numbers(source, decimal)
     if hasattr(som, "feature_names_in_"):
-        features = pl.DataFrame([read_like(numbers, name) for name in som.feature_names_in_])
-    elif sheet.cells.width == som.n_features_in_:
-        features = pl.DataFrame([numbers.read(name) for name in sheet.cells.columns]).to_numpy()
+        each = [read_like(numbers, name) for name in som.feature_names_in_]
+    elif len(source.names) == som.n_features_in_:
+        each = [numbers.feature(name) for name in source.names]
     else:
         raise ValueError(
             f"The model's {som.n_features_in_} features have no names, so the table needs exactly "
-            f"that many columns, in order. It has {sheet.cells.width}."
+            f"that many columns, in order. It has {len(source.names)}."
         )
-    rows = results.rows_table(sheet.cells, features, som, getattr(saved, "clustering_", None))
+    rows = results.placed_rows(Features(source, each), som, getattr(saved, "clustering_", None))
     if out is None:
         results.write_csv(rows, sys.stdout.buffer)
         sys.stdout.buffer.flush()
@@ -127,21 +127,18 @@ def demo(out: Path, force: bool) -> None:
     from sklearn.datasets import load_digits
 
     earlier, digits = results.earlier_results(out, None, force), load_digits()
-    features, y = (
-        pl.DataFrame(digits.data, schema=digits.feature_names),
-        pl.Series("digit", digits.target),
-    )
+    y = pl.Series("digit", digits.target)
+    cells = pl.DataFrame(digits.data, schema=digits.feature_names).with_columns(y)
+    numbers = Numbers(Source.whole(Sheet(cells, pl.Series(range(1, len(y) + 1)))))
+    features = Features(numbers.source, [numbers.feature(name) for name in digits.feature_names])
     print(f"Mapping {len(y):,} handwritten digits of 8x8 pixels.")
     model = SOMClustering(SOM(topology="hexagonal"), "ward", 10)
-    _map_and_write(
-        model, features.with_columns(y), features, y, out, earlier, "png", "Digits", _Steps(True)
-    )
+    _map_and_write(model, features, y, out, earlier, "png", "Digits", _Steps(True))
 
 
 def _map_and_write(
     model: SOMClustering,
-    cells: pl.DataFrame,
-    features: pl.DataFrame,
+    features: Features,
     y: pl.Series | None,
     out: Path,
     earlier: list[Path],
@@ -161,23 +158,21 @@ def _map_and_write(
         step("Writing the model and the tables")
         model.save(draft / "model.som")
         with replacing(draft / "rows.csv") as file:
-            results.write_csv(results.rows_table(cells, features, som, found), file)
+            results.write_csv(results.placed_rows(features, som, found, som.labels_), file)
         with replacing(draft / "neurons.csv") as file:
-            results.write_csv(results.neurons_table(som, found, y), file)
+            results.write_csv([results.neurons_table(som, found, y)], file)
         step("Drawing the figures and the explorer")
-        figures = plot.save_all(som, features, y, folder=draft, format=format, clustering=found)
-        explore(som, features, y, clustering=found, title=title).save(draft / "map.html")
+        figures = pictures.draw(som, features, y, found, draft, format, title)
     print(f"Wrote model.som, rows.csv, neurons.csv, {len(figures)} figures and map.html to {out}")
     print(f"Open {out / 'map.html'} in a browser to explore the map.")
 
 
-def _describe_table(sheet: Sheet, features: pl.DataFrame, left_out: dict[str, str]) -> None:
-    print(f"Read {len(features):,} rows.", *sheet.notes, sep="\n")
-    _print_list(f"Columns used ({features.width})", features.columns)
+def _describe_table(source: Source, selection: Selection) -> None:
+    features, left_out, missing = selection
+    print(f"Read {source.length:,} rows.", *source.notes, sep="\n")
+    _print_list(f"Columns used ({len(features.each)})", [f.name for f in features.each])
     _print_list("Left out", [f"{name} ({reason})" for name, reason in left_out.items()])
-    _print_list(
-        "Missing values", [f"{c.name} ({c.null_count():,})" for c in features if c.null_count()]
-    )
+    _print_list("Missing values", [f"{name} ({n:,})" for name, n in missing.items() if n])
 
 
 def _describe_map(model: SOMClustering, seconds: float) -> None:
@@ -204,10 +199,10 @@ def _parse_shape(text: str) -> tuple[int, int] | str:
     raise ValueError(f"--shape must be rows x columns, such as 20x15; got {text!r}.")
 
 
-def _find_all(sheet: Sheet, names: list[str] | None, option: str) -> list[str]:
+def _find_all(source: Source, names: list[str] | None, option: str) -> list[str]:
     """Return the columns that an option names; commas part several, unless a name has one."""
-    columns = sheet.cells.columns
+    columns = source.names
     parts = (
         part for name in names or [] for part in ([name] if name in columns else name.split(","))
     )
-    return [sheet.find(part, option) for part in parts]
+    return [source.find(part, option) for part in parts]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,6 +15,7 @@ import polars as pl
 
 from somatlas import SOM, Clustering, plot
 from somatlas.analysis.clustering import clusters_of
+from somatlas.cli.batches import Features
 from somatlas.data.targets import is_categorical
 from somatlas.plot.gallery import FORMATS
 
@@ -25,13 +26,21 @@ _OURS = re.compile(
 _FORMULA, _NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
 
 
-def rows_table(
-    cells: pl.DataFrame, features: Any, som: SOM, clustering: Clustering | None
-) -> pl.DataFrame:
-    """Return the user's rows with their place on the map; a row without one has neuron -1."""
-    neurons = som.predict(features)
-    added = _places(som, neurons, clustering) | {"distance": som.bmu_distances(features)}
-    return cells.hstack(_clear_of(cells.columns, added))
+def placed_rows(
+    features: Features, som: SOM, clustering: Clustering | None, labels: Any = None
+) -> Iterator[pl.DataFrame]:
+    """Yield the user's rows with their place on the map; a row without one has neuron -1.
+
+    `labels` are the rows' neurons, if they are known already.
+    """
+    source, start = features.source, 0
+    for batch in source.batches(source.names):
+        frame = features.of(batch)
+        X = frame if hasattr(som, "feature_names_in_") else frame.to_numpy()
+        neurons = som.predict(X) if labels is None else labels[start : start + len(X)]
+        added = _places(som, neurons, clustering) | {"distance": som.bmu_distances(X)}
+        yield batch.cells.hstack(_clear_of(source.names, added))
+        start += len(X)
 
 
 def neurons_table(som: SOM, clustering: Clustering, target: pl.Series | None) -> pl.DataFrame:
@@ -39,27 +48,28 @@ def neurons_table(som: SOM, clustering: Clustering, target: pl.Series | None) ->
     names, n_neurons = som._feature_names(), som.grid_.n_neurons
     added = _places(som, np.arange(n_neurons), clustering)
     added |= {"hits": som.build_map("hit").ravel(), "u_matrix": som.build_map("distance").ravel()}
-    if target is not None and is_categorical(target):
-        added[f"majority_{target.name}"] = (
-            som.build_map("classification", y=target).ravel().tolist()
-        )
+    if target is not None and (target.dtype == pl.Enum or is_categorical(target)):
+        added[f"majority_{target.name}"] = _majority(som, target)
     elif target is not None:
         added[f"mean_{target.name}"] = som.build_map("metric", y=target).ravel()
     prototypes = pl.DataFrame(som.codebook_.reshape(n_neurons, -1), schema=names, orient="row")
     return pl.DataFrame(_clear_of(names, added)).hstack(prototypes)
 
 
-def write_csv(table: pl.DataFrame, file: BinaryIO) -> None:
+def write_csv(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:
     """Write UTF-8 CSV in which an apostrophe keeps text from running as a formula."""
 
     def safe(text: pl.Series) -> pl.Series:
         risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
         return ("'" + text).zip_with(risky, text).alias(text.name) if risky.any() else text
 
-    header = pl.DataFrame([[name] for name in safe(pl.Series(table.columns))])
-    body = pl.DataFrame([safe(c).replace("", None) if c.dtype == pl.String else c for c in table])
-    for part in (header, *body.iter_slices(50_000)):
-        file.write(part.write_csv(include_header=False).encode())
+    for number, table in enumerate(batches):
+        header = [] if number else [pl.DataFrame([[n] for n in safe(pl.Series(table.columns))])]
+        body = pl.DataFrame(
+            [safe(c).replace("", None) if c.dtype == pl.String else c for c in table]
+        )
+        for part in (*header, *body.iter_slices(50_000)):
+            file.write(part.write_csv(include_header=False).encode())
 
 
 def earlier_results(folder: Path, source: Path | None, force: bool) -> list[Path]:
@@ -108,6 +118,14 @@ def staged(folder: Path, earlier: list[Path]) -> Iterator[Path]:
                 path.unlink(missing_ok=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _majority(som: SOM, target: pl.Series) -> Any:
+    # An Enum's numbers stand in for its labels, which NumPy would hold as a string for each row.
+    winners = som.build_map("classification", y=target.to_physical()).ravel().tolist()
+    if not isinstance(target.dtype, pl.Enum):
+        return winners
+    return [None if code is None else target.dtype.categories[int(code)] for code in winners]
 
 
 def _places(som: SOM, neurons: Any, clustering: Clustering | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -28,20 +28,11 @@ class Sheet:
     lines: pl.Series  # each row's number in the file
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+    readings: dict[Any, Any] = field(default_factory=dict)  # what was made of its columns
 
     def drop_rows(self, dropped: NDArray[np.bool_]) -> None:
         """Leave out the rows that are flagged."""
         self.cells, self.lines = self.cells.filter(~dropped), self.lines.filter(~dropped)
-
-    def find(self, name: str, role: str) -> str:
-        """Return the column that `name` means, whatever its letter case and spacing."""
-        columns = self.cells.columns
-        matches = [name] if name in columns else [c for c in columns if plain(c) == plain(name)]
-        if len(matches) == 1:
-            return matches[0]
-        near = matches or get_close_matches(name, columns, 1)
-        hint = f"Did you mean {listed(near)}?" if near else f"The columns are {listed(columns)}."
-        raise ValueError(f"The table has no column {name!r} ({role}). {hint}")
 
 
 def plain(name: str) -> str:

@@ -6,85 +6,50 @@ import csv
 import datetime
 import gzip
 import io
-import zlib
 from collections.abc import Iterator
 from functools import cache, partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import polars as pl
 from charset_normalizer import from_bytes
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-from somatlas.cli.layout import Record, find_table
-from somatlas.cli.sheet import Sheet, is_number_like, listed, plain, unique_names
+from somatlas.cli.batches import Source
+from somatlas.cli.damage import readable
+from somatlas.cli.header import Record
+from somatlas.cli.layout import find_table
+from somatlas.cli.separators import find_separator, first_lines
+from somatlas.cli.sheet import listed, plain
+from somatlas.cli.typed import open_array, open_parquet
 
 MOST_BYTES = 2**31  # of text, after unpacking
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_SEPARATORS = "\t;|, "
-_SAMPLE_LINES = 200
 
 
-def read_sheet(
+def open_table(
     path: Path, separator: str | None = None, header: bool | None = None, sheet: str | None = None
-) -> Sheet:
-    """Read the table in a file; the options that are None are found out."""
+) -> Source:
+    """Open the table in a file; the options that are None are found out."""
     if not path.exists() or path.is_dir():
         raise FileNotFoundError(f"There is no file {path}.")
     suffix = path.suffix.lower()
-    try:
-        if suffix in (".parquet", ".pq"):
-            return _typed(pl.read_parquet(path, glob=False))
-        if suffix == ".npy":
-            return _from_array(path)
+    if suffix in (".parquet", ".pq"):
+        return open_parquet(path)
+    if suffix == ".npy":
+        return open_array(path)
+    with readable(path):
         if suffix in _WORKBOOKS:
-            return find_table(_workbook_records(path, sheet), header)
+            return Source.whole(find_table(_workbook_records(path, sheet), header))
         text = _read_text(path)
-    except (
-        pl.exceptions.PolarsError,
-        CalamineError,
-        EOFError,
-        zlib.error,
-        gzip.BadGzipFile,
-    ) as error:
-        cause = str(error).partition("\n")[0]
-        raise ValueError(f"{path} cannot be read as a {suffix} file: {cause}") from error
+    lines = first_lines(text)
     if separator is None:
-        separator = _find_separator(text)
+        separator = find_separator(lines)
     elif separator in ("tab", "\\t"):
         separator = "\t"
     if len(separator) != 1:
         raise ValueError(f"--separator must be one character or 'tab', got {separator!r}.")
-    return find_table(_text_records(text, separator), header, separator)
-
-
-def _typed(frame: pl.DataFrame) -> Sheet:
-    if nested := [
-        name for name, kind in frame.schema.items() if kind.is_nested() or kind == pl.Binary
-    ]:
-        raise ValueError(f"Column {listed(nested)} holds lists or bytes. Save it as plain columns.")
-    frame.columns = unique_names(frame.columns)
-    worded = [c.cast(pl.String) for c in frame if c.dtype in (pl.Categorical, pl.Enum, pl.Boolean)]
-    worded += [c.dt.total_microseconds() / 1e6 for c in frame if c.dtype == pl.Duration]
-    return Sheet(frame.with_columns(worded), pl.Series(np.arange(1, len(frame) + 1)))
-
-
-def _from_array(path: Path) -> Sheet:
-    try:
-        array = np.load(path, mmap_mode="r")
-    except ValueError as error:
-        raise ValueError(f"{path} is not a .npy file of numbers, or is truncated.") from error
-    if array.dtype.names and array.ndim == 1:
-        return _typed(pl.DataFrame({name: array[name] for name in array.dtype.names}))
-    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf" or not array.size:
-        raise ValueError(
-            f"{path} must hold rows of numbers, not {array.dtype} of shape {array.shape}."
-        )
-    kind = np.promote_types(array.dtype, np.float32 if array.dtype.kind == "f" else np.uint8)
-    columns = np.array(array.reshape(len(array), -1).T, dtype=kind, order="C")
-    return _typed(pl.DataFrame(dict(zip(unique_names([""] * len(columns)), columns, strict=True))))
+    quoted = 2 * sum(line.startswith('"') for line in lines) > len(lines)
+    return Source.whole(find_table(_text_records(text, separator), header, separator, quoted))
 
 
 def _read_text(path: Path) -> str:
@@ -99,22 +64,6 @@ def _read_text(path: Path) -> str:
     if decoded is None or "\0" in (text := str(decoded)):
         raise ValueError(f"{path} is not a text table. Save it as CSV in UTF-8, xlsx or Parquet.")
     return text.removeprefix("\ufeff")
-
-
-def _find_separator(text: str) -> str:
-    """Return the mark that frees the most digits as numbers, or else that cuts the most lines."""
-    lines = list(islice(filter(str.strip, io.StringIO(text[: 2**19], newline=None)), _SAMPLE_LINES))
-
-    def merit(separator: str) -> tuple[int, int]:
-        try:
-            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            return -1, 0
-        cut = [cells for cells in rows if len(cells) > 1]
-        digits = sum(sum(map(str.isdigit, c)) for cells in cut for c in cells if is_number_like(c))
-        return digits, 2 * len(cut) * (separator != " ") + (separator == ",")
-
-    return max(_SEPARATORS, key=merit)
 
 
 def _text_records(text: str, separator: str) -> Iterator[Record]:
