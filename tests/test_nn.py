@@ -23,6 +23,7 @@ from somatlas import SOM, plot
 from somatlas.nn import SOMLayer
 
 import reference
+import simulated_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -218,6 +219,27 @@ def test_a_compiled_model_does_the_same():
             outcomes.append((*result, *torch.autograd.grad(result.loss + result.values.sum(), x)))
         torch.testing.assert_close(*outcomes)
     assert_same_state(layer, plain)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_layer_follows_its_model_to_a_device(device, metric):
+    data = batches()
+    data[1, 7, 0] = torch.nan
+    layer, plain = SOMLayer((4, 5), 3, metric=metric), SOMLayer((4, 5), 3, metric=metric)
+    layer.to(device, torch.float16)
+    for batch in data:
+        result = [part.cpu() for part in layer(batch.to(device))]
+        torch.testing.assert_close(result, list(plain(batch)), equal_nan=True)
+    np.testing.assert_allclose(layer.to_som().codebook_, plain.codebook, atol=1e-10)
+
+
+def test_a_step_on_a_device_seldom_waits_for_the_host():
+    data = batches().to(simulated_gpu.DEVICE)
+    layer = SOMLayer((4, 5), 3).to(data.device)
+    layer(data[0])
+    with simulated_gpu.watching() as watch:
+        layer(data[1])
+    assert len(watch.waits) <= 2, watch.waits  # the layer's own, and the search's doubtful rows
 
 
 def test_strided_and_empty_inputs():
