@@ -1,13 +1,16 @@
 """Times of drawing, of the explorer and of the command."""
 
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import polars as pl
 from playwright.sync_api import sync_playwright
 
@@ -56,7 +59,7 @@ def explorer(_):
 
 
 def command(_):
-    """The command's help, and its fit of a CSV file of 1,000,000 x 20."""
+    """The command's help, its fit of 1,000,000 x 20 as CSV, and its memory on larger files."""
     program = Path(sys.executable).with_name("somatlas")
     with tempfile.TemporaryDirectory() as folder:
         run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
@@ -64,3 +67,40 @@ def command(_):
         calls = (["--help"], ["fit", "table.csv", "--out", "out", "--force"])
         heading("The command: seconds", "--help", "fit")
         row(*(f"{s:.2f}" for s in side_by_side(*(partial(run, [program, *c]) for c in calls))))
+    _streamed(program)
+
+
+def _streamed(program):
+    heading("On 20 float32 columns and 30x30", "File", "Rows", "Seconds", "Peak MB")
+    X = workloads.blobs(1_000_000, 20).train.astype(np.float32)
+    for copies in (1, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(Path(folder, "t.npy"), np.tile(X, (copies, 1)))
+            pl.concat([pl.DataFrame(X)] * copies).write_parquet(Path(folder, "t.parquet"))
+            for name, call in (
+                ("t.npy", "fit {} --out out --shape 30x30"),
+                ("t.parquet", "fit {} --out out --shape 30x30 --force"),
+                ("t.parquet", "predict out {}"),
+            ):
+                run = partial(_peak_megabytes, [program, *call.format(name).split()], folder)
+                seconds, peak = once(run)
+                row(
+                    call.split()[0],
+                    name[1:],
+                    f"{copies * len(X):,}",
+                    f"{seconds:.0f}",
+                    f"{peak:,.0f}",
+                )
+
+
+def _peak_megabytes(arguments, folder):
+    """Run a program, and watch its own memory: the kernel's peak would count the file's pages."""
+    quiet, peak = subprocess.DEVNULL, 0
+    with subprocess.Popen(arguments, cwd=folder, stdout=quiet, stderr=quiet) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
+            time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, arguments)
+    return peak * 1024 / 1e6
