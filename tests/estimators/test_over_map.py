@@ -242,3 +242,12 @@ def test_a_forked_child_gets_the_same_answers(estimator, rng):
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_accuracy_takes_labels_of_any_type():
+    X = np.repeat([[0.0], [5.0], [9.0]], 10, axis=0)
+    y = np.repeat([3, 4, 5], 10).astype(object)
+    model = SOMClassifier().fit(X, y)
+    y[:10], y[10:15] = 7, 5
+    assert model.score(X, y) == 0.5
+    assert model.score(X, y, sample_weight=np.arange(30) >= 10) == 0.75

@@ -1,6 +1,7 @@
 """A float32 shortlist on another device loses no neuron, and spares the CPU nearly all rows."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from somatlas import SOM
 from somatlas.data.rows import CPU, Chunk
+from somatlas.estimators import inputs, som
 from somatlas.grid import Grid
 from somatlas.metrics import Metric
 from somatlas.search import screened
@@ -131,3 +134,13 @@ def test_a_map_too_small_to_screen(device, rng):
     X, W = rng.normal(size=(20, 3)), rng.normal(size=(4, 3))
     expected = reference.best_two(reference.distances(X, W))
     assert_array_equal(best_two(screened_on(device), X, W), expected)
+
+
+@pytest.mark.parametrize("metric", reference.METRICS)
+def test_a_whole_fit_that_shortlists_on_the_device(device, metric, rng, monkeypatch):
+    X = reference.with_gaps(np.concatenate(list(near_ties(rng, 4, 1e-5))), rng)
+    expected = SOM((6, 7), metric=metric).fit(X)
+    rows = inputs.read_rows
+    monkeypatch.setattr(som, "read_rows", lambda *args: replace(rows(*args), screen=device))
+    with simulated_gpu.watching(float64=False):
+        assert_allclose(SOM((6, 7), metric=metric).fit(X).codebook_, expected.codebook_, atol=1e-9)

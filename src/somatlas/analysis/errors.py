@@ -12,10 +12,10 @@ from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from somatlas.analysis.maps import adjacency
-from somatlas.data.rows import CHUNK_CELLS, Chunk, Rows, as_tensor
+from somatlas.data.rows import Chunk, Rows, as_tensor
 from somatlas.grid import Floats, Indices
 from somatlas.metrics import Metric
-from somatlas.search.contract import Matches, Search, error_sums, mean_errors
+from somatlas.search.contract import Matches, Search, error_sums, mean_errors, scratch_cells
 from somatlas.search.sweep import chunk_size
 
 _PATH_CELLS = 2**22
@@ -69,7 +69,9 @@ class Pairs(NamedTuple):
 def neighbor_distances(metric: Metric, prototypes: Tensor, neighbors: Indices) -> Tensor:
     """Return the distance from each prototype to each of its `neighbors`, NaN for padding."""
     index = as_tensor(neighbors, prototypes.device)
-    step = max(CHUNK_CELLS // (prototypes.shape[1] * max(index.shape[1], 1)), 1)
+    step = max(
+        scratch_cells(prototypes.device) // (prototypes.shape[1] * max(index.shape[1], 1)), 1
+    )
     parts = [
         metric.distance(own[:, None], prototypes[others], gaps=False)
         for own, others in zip(prototypes.split(step), index.split(step), strict=True)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.table import read_table
+from somatlas.data.table import read_table, read_weights
 from somatlas.grid import Floats, Indices
 
 _MOST_NUMBERED_CLASSES = 30
@@ -17,7 +18,7 @@ _MOST_NUMBERED_CLASSES = 30
 def as_array(y: Any) -> NDArray[Any]:
     """Return a column or a table as NumPy, by position, whatever its index."""
     if isinstance(y, Tensor):
-        return y.detach().cpu().numpy()
+        return (y.float() if y.dtype == torch.bfloat16 else y).detach().cpu().numpy()
     values = np.asarray(y)
     # NumPy would turn the numbers and gaps of a list into text, to match its other items.
     mixed = isinstance(y, list | tuple) and values.dtype.kind == "U" and values.ndim == 1
@@ -55,6 +56,13 @@ def read_labels(y: Any, count: int) -> tuple[NDArray[Any], Indices]:
     places.update(zip(named, range(len(named)), strict=True))
     codes = np.fromiter(map(places.__getitem__, items), np.int64, count)
     return np.fromiter(named, object).astype(values.dtype), codes
+
+
+def row_weights(sample_weight: Any, count: int) -> Floats | None:
+    """Return the checked weights of `count` rows, if there are any."""
+    if sample_weight is None:
+        return None
+    return read_weights(sample_weight, count, "sample_weight", "row")
 
 
 def _sort_key(label: Any) -> tuple[str, Any]:

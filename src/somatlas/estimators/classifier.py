@@ -13,7 +13,7 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from somatlas.analysis.maps import class_counts
 from somatlas.data.table import Table, read_table
-from somatlas.data.targets import as_array, read_labels
+from somatlas.data.targets import as_array, read_labels, row_weights
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
@@ -86,8 +86,17 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         table, voters = self._voters(X)
         labels = self.classes_[self._probabilities.argmax(axis=1)[voters]]
         if isinstance(table.source, torch.Tensor) and labels.dtype.kind in "biuf":
-            return torch.from_numpy(labels).to(table.source.device)
+            return table.result(torch.from_numpy(labels))
         return labels
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows whose predicted class is `y`."""
+        _, voters = self._voters(X)
+        classes, codes = read_labels(y, len(voters))
+        places = {label: code for code, label in enumerate(classes.tolist())}
+        among_y = np.array([places.get(label, -2) for label in self.classes_.tolist()])
+        right = among_y[self._probabilities.argmax(axis=1)[voters]] == codes
+        return float(np.average(right, weights=row_weights(sample_weight, len(right))))
 
     def _voters(self, X: Any) -> tuple[Table, Indices]:
         table = self._checked(X)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from somatlas.analysis.local_models import predict_locally
 from somatlas.analysis.projection import reconstruct
@@ -14,7 +15,7 @@ from somatlas.analysis.retrieval import RowIndex
 from somatlas.data.history import RowLog
 from somatlas.data.parameters import Reader
 from somatlas.data.table import Table, read_table
-from somatlas.data.targets import as_array, read_targets
+from somatlas.data.targets import as_array, read_targets, row_weights
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
@@ -123,6 +124,12 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         both = both[..., 0] if self._one_target else both
         mean, std = (table.result(part.contiguous()) for part in both.unbind(dim=1))
         return (mean, std) if return_std else mean
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R squared, of the predictions."""
+        predicted = as_array(self.predict(X))
+        weights = row_weights(sample_weight, len(predicted))
+        return float(r2_score(read_targets(y, len(predicted)), predicted, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -55,16 +55,19 @@ class BruteSearch(Search):
     def _match(self, rows: Tensor, gaps: bool, count: int) -> tuple[Tensor, Tensor]:
         screened = self.shortlist(rows, gaps, count) if count < len(self.prototypes) else None
         if screened is None:
-            return lowest_costs(self.costs(rows, gaps), count)
+            return self._settle(rows, gaps, count)
         shortlist, sure = screened
         shortlist = shortlist.sort(dim=1).values
         places, cost = lowest_costs(self.costs(rows, gaps, shortlist), count)
         neurons = shortlist.gather(1, places)
         if not sure.all():
             doubtful = sure.logical_not().nonzero()[:, 0]
-            costs = self.costs(rows[doubtful], gaps)
-            neurons[doubtful], cost[doubtful] = lowest_costs(costs, count)
+            neurons[doubtful], cost[doubtful] = self._settle(rows[doubtful], gaps, count)
         return neurons, cost
+
+    def _settle(self, rows: Tensor, gaps: bool, count: int) -> tuple[Tensor, Tensor]:
+        """Return the best `count` neurons and the least cost of rows that have no shortlist."""
+        return lowest_costs(self.costs(rows, gaps), count)
 
     def _product_scores(self, centred: Tensor, gaps: bool) -> Tensor:
         """Return costs up to a constant for each row, as ``|w|^2 - 2 x.w``."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -26,7 +27,8 @@ def choose_search(
         _require_faiss(metric, rows)
         return _search_class("faiss_index", "FaissSearch")
     if rows.screen is not None:
-        return screened_on(rows.screen)
+        on_cpu = choose_search(backend, metric, replace(rows, screen=None), pairs, searches)
+        return screened_on(rows.screen, on_cpu)
     if backend == "auto" and rows.device.type == "cuda" and tensor_cores.usable(rows.device):
         return tensor_cores.TritonSearch
     if backend == "auto" and rows.device.type == "cpu" and rows.n_features <= _MOST_FUSED_FEATURES:

@@ -87,7 +87,7 @@ class FusedSearch(Search):
         """Return the `Tally` table of a chunk, added in row order; `gaps` selects its layout."""
         table = np.zeros((len(self._points), Tally.width(chunk.values.shape[1], gaps)))
         weights = _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
-        found = (part.numpy() for part in matches)
+        found = (part.contiguous().numpy() for part in matches)
         tally_kernel.tally(
             *_by_precision(chunk.values.numpy()), weights, *found, self.grid.adjacent, table
         )

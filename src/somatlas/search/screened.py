@@ -10,8 +10,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from somatlas.data.rows import Chunk
 from somatlas.search.brute import BruteSearch
-from somatlas.search.contract import Search, scratch_cells
+from somatlas.search.contract import Matches, Search, scratch_cells
 
 _SPARE = 2  # further neurons asked for, so that a near tie seldom needs a full search
 _SPLIT_ERROR = 2.0**-11  # 32 times what two bfloat16 pieces lose of a number
@@ -26,7 +27,11 @@ class Float32Search(BruteSearch):
     Let `size` be a row's cost against the centre. A prototype at cost c is then no larger than
     ``2 (size + c)``, so the rounding of its score is a small multiple of ``size + c``. A neuron
     whose score is further than that behind the best ones cannot be among them.
+
+    On a large, smooth map that leaves many rows in doubt, so those go to a `sharper` search.
     """
+
+    sharper: ClassVar[type[Search]] = BruteSearch
 
     @abstractmethod
     def _lowest(self, points: Tensor, gaps: bool, count: int) -> tuple[Tensor, Tensor, float]:
@@ -50,6 +55,19 @@ class Float32Search(BruteSearch):
         last, rival = costs[:, count - 1], costs[:, -1]
         slack = (_rounding(points) + error) * (size + rival.abs()) + _UNDERFLOW
         return neurons[:, :-1].clamp(min=0), (rival - last > slack) & (size < _LARGEST_SIZE)
+
+    def tally(self, chunk: Chunk, matches: Matches, gaps: bool) -> Tensor:
+        """Return the `Tally` table of a chunk."""
+        return self._sharper.tally(chunk, matches, gaps)
+
+    def _settle(self, rows: Tensor, gaps: bool, count: int) -> tuple[Tensor, Tensor]:
+        matches = self._sharper.match(Chunk(slice(len(rows)), rows, None, gaps), count == 2)
+        neurons = torch.stack(matches[:count], dim=1)
+        return neurons, self.costs(rows, gaps, neurons[:, :1])[:, 0]
+
+    @cached_property
+    def _sharper(self) -> Search:
+        return self.sharper(self.grid, self.metric, self.prototypes, self.n_rows)
 
     @cached_property
     def _shrink(self) -> float:
@@ -115,9 +133,9 @@ class ScreenedSearch(Float32Search):
 
 
 @cache
-def screened_on(device: torch.device) -> type[Search]:
+def screened_on(device: torch.device, sharper: type[Search] = BruteSearch) -> type[Search]:
     """Return the search of rows on the CPU that makes its shortlist on `device`."""
-    return type(ScreenedSearch.__name__, (ScreenedSearch,), {"device": device})
+    return type(ScreenedSearch.__name__, (ScreenedSearch,), {"device": device, "sharper": sharper})
 
 
 def _rounding(points: Tensor) -> float:

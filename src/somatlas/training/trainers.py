@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from somatlas.data.preparation import TrainingData
-from somatlas.data.rows import CHUNK_CELLS, Chunk, Rows
+from somatlas.data.rows import Chunk, Rows
 from somatlas.grid import Floats, Grid
 from somatlas.search.chooser import choose_search
-from somatlas.search.contract import Matches, Search, Tally, error_sums, mean_errors
+from somatlas.search.contract import Matches, Search, Tally, error_sums, mean_errors, scratch_cells
 from somatlas.search.sweep import tally_rows
 from somatlas.training.heskes import HeskesSearch
 from somatlas.training.initialization import initial_prototypes
@@ -123,7 +123,7 @@ class StepTrainer(Trainer):
             principal, n_epochs * rows.n_active * self.grid.n_neurons, 0 if online else n_steps
         )
         rule = OnlineRule(self.grid, settings.kernel, self.data, n_steps) if online else None
-        size = batch * max(CHUNK_CELLS // rows.n_features // batch, 1)
+        size = batch * max(scratch_cells(rows.device) // rows.n_features // batch, 1)
         size = min(size, rule.chunk_size) if rule else size
         for number in range(n_epochs):
             sums, done = self.prototypes.new_zeros(3), 0
