@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import torch
 
-from benchmarks import applications, footprint, gpu, pictures, quality, scale, speed
+from benchmarks import applications, footprint, gpu, pictures, quality, scale, sizes, speed
 from somatlas import compile_kernels
 
 SECTIONS = {
@@ -13,6 +13,7 @@ SECTIONS = {
     for section in (
         *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
+        *(sizes.growing, sizes.hierarchy),
         *(scale.memmap, scale.stream, scale.ranks),
         *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper),
         *(quality.quality_table, quality.figure),

@@ -20,7 +20,7 @@ class Workload(NamedTuple):
         return f"{self.name} {n:,} x {d}, {rows}x{cols}"
 
 
-def _split(name, X, shape):
+def split(name, X, shape):
     X = np.random.default_rng(0).permutation(X).astype(np.float32)
     cut = len(X) * 4 // 5
     return Workload(name, X[:cut], X[cut:], shape)
@@ -28,26 +28,26 @@ def _split(name, X, shape):
 
 @cache
 def pixels(side):
-    return _split("pixels", load_sample_image("china.jpg").reshape(-1, 3) / 255, (side, side))
+    return split("pixels", load_sample_image("china.jpg").reshape(-1, 3) / 255, (side, side))
 
 
 @cache
 def patches(side):
     grey = load_sample_image("china.jpg").mean(axis=2) / 255
     X = extract_patches_2d(grey, (6, 6)).reshape(-1, 36)
-    return _split("patches", np.random.default_rng(1).permutation(X)[:250_000], (side, side))
+    return split("patches", np.random.default_rng(1).permutation(X)[:250_000], (side, side))
 
 
 def blobs(n, d, shape=(30, 30), centers=20):
     X, _ = make_blobs(n * 5 // 4, d, centers=centers, cluster_std=1, random_state=42)
-    return _split("blobs", StandardScaler().fit_transform(X), shape)
+    return split("blobs", StandardScaler().fit_transform(X), shape)
 
 
 def gas_turbine(path):
     """Read UCI data set 551 as one CSV file with a header; a `year` column is left out."""
     table = np.genfromtxt(path, delimiter=",", names=True)
     X = np.column_stack([table[name] for name in table.dtype.names if name != "year"])
-    return _split("gas turbine", StandardScaler().fit_transform(X), (30, 30))
+    return split("gas turbine", StandardScaler().fit_transform(X), (30, 30))
 
 
 def large():

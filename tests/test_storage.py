@@ -14,7 +14,16 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from somatlas import SOM, JITLRegressor, SOMClassifier, SOMClustering, SOMOutlierDetector, load
+from somatlas import (
+    SOM,
+    GrowingSOM,
+    HierarchicalSOM,
+    JITLRegressor,
+    SOMClassifier,
+    SOMClustering,
+    SOMOutlierDetector,
+    load,
+)
 
 SAVED = Path(__file__).parent / "saved"
 # Made by formula, so that the files in saved/ can be checked against them under any NumPy.
@@ -24,6 +33,8 @@ X.iloc[::9, 2] = np.nan
 MAP = SOM((4, 3), topology="hexagonal", pbc=True, scale="robust", feature_weights=[1, 2, 0.5])
 CASES = {
     "SOM": (MAP, None),
+    "GrowingSOM": (GrowingSOM(0.4, scale="robust", topology="hexagonal"), None),
+    "HierarchicalSOM": (HierarchicalSOM(min_samples=8, scale="standard"), None),
     "SOMClustering": (SOMClustering(MAP, "ward", 3), None),
     "SOMClassifier": (SOMClassifier(MAP), np.where(X["a"] > 0, "high", "low")),
     "JITLRegressor": (JITLRegressor(MAP, n_neighbors=9), np.c_[X["a"] ** 2, STEPS]),
@@ -32,8 +43,8 @@ CASES = {
 
 
 def answers(model):
-    calls = ("predict", "predict_proba", "decision_function", "bmu_distances")
-    som = getattr(model, "som_", model)
+    calls = ("predict", "predict_proba", "decision_function", "bmu_distances", "paths")
+    som = model.maps_[()] if isinstance(model, HierarchicalSOM) else getattr(model, "som_", model)
     results = {call: getattr(model, call)(X[:12]) for call in calls if hasattr(model, call)}
     results |= {"names": model.feature_names_in_, "labels": som.labels_, **som.history_}
     results["centers"] = som.cluster("ward", 2).centers

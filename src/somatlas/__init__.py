@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from somatlas.compilation import compile_kernels as compile_kernels
     from somatlas.estimators.classifier import SOMClassifier as SOMClassifier
     from somatlas.estimators.clusterer import SOMClustering as SOMClustering
+    from somatlas.estimators.growing import GrowingSOM as GrowingSOM
+    from somatlas.estimators.hierarchical import HierarchicalSOM as HierarchicalSOM
     from somatlas.estimators.jitl import JITLRegressor as JITLRegressor
     from somatlas.estimators.outliers import SOMOutlierDetector as SOMOutlierDetector
     from somatlas.estimators.som import SOM as SOM
@@ -23,6 +25,8 @@ __version__ = "0.1.0"
 # Each name loads on first use, so that the command can answer --help without importing torch.
 _HOMES = {
     "SOM": "estimators.som",
+    "GrowingSOM": "estimators.growing",
+    "HierarchicalSOM": "estimators.hierarchical",
     "SOMClustering": "estimators.clusterer",
     "SOMClassifier": "estimators.classifier",
     "JITLRegressor": "estimators.jitl",

@@ -195,12 +195,12 @@ class SOMLayer(torch.nn.Module):
         fitted = {"shape": grid.shape, "topology": grid.topology, "pbc": grid.pbc}
         fitted["metric"] = metric.name
         kept = "neighborhood", "neighborhood_order", "sigma", "sigma_final", "sigma_decay"
-        params: dict[str, Any] = {name: getattr(som, name) for name in (*kept, "search_backend")}
+        given = som._map_params()
+        params: dict[str, Any] = {name: given[name] for name in (*kept, "search_backend")}
         params |= fitted | {"forgetting": forgetting, "distributed": distributed}
         layer = cls(n_features=som.n_features_in_, **params)
         # A callback belongs to the fit that is over, and might not pickle.
-        others = {name: getattr(som, name) for name in layer._params if name != "callback"}
-        layer._params |= copy.deepcopy(others) | fitted
+        layer._params = copy.deepcopy(given | {"callback": None}) | fitted
         layer._features = copy.deepcopy(som._features())
         hits = memory.hits[:, None]
         means = torch.where(memory.means.isnan(), trained.prototypes, memory.means)

@@ -22,7 +22,10 @@ from somatlas.estimators.saving import Saveable
 from somatlas.files import PathLike, replacing
 
 FORMAT_VERSION = 1
-_ESTIMATORS = ("SOM", "SOMClustering", "SOMClassifier", "JITLRegressor", "SOMOutlierDetector")
+_ESTIMATORS = (
+    *("SOM", "GrowingSOM", "HierarchicalSOM"),
+    *("SOMClustering", "SOMClassifier", "JITLRegressor", "SOMOutlierDetector"),
+)
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -173,7 +176,9 @@ def _decode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
 
 def _build_estimator(description: dict[str, Any]) -> Any:
     if description["class"] not in _ESTIMATORS:
-        raise ValueError(f"it names an unknown estimator, {description['class']!r}")
+        raise ValueError(
+            f"it names an estimator, {description['class']!r}, that this release lacks"
+        )
     params = description["params"]
     if not is_available(params.get("device", "auto")):
         params["device"] = "auto"

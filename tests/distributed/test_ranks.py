@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from distributed import job
 
-from somatlas import SOM
+from somatlas import SOM, GrowingSOM
 
 
 def torchrun(name, folder):
@@ -53,6 +53,11 @@ def test_shards_may_be_streams(ranks):
 @pytest.mark.parametrize("case", ["unseeded", "stopped", "automatic streams", "afterwards"])
 def test_every_rank_ends_with_the_same_map(case, ranks):
     np.testing.assert_array_equal(ranks[0][case].codebook_, ranks[1][case].codebook_)
+
+
+def test_ranks_grow_the_map_of_one_process(ranks):
+    alone = GrowingSOM(max_neurons=150).fit(job.X)
+    np.testing.assert_allclose(ranks[1]["grown"].codebook_, alone.codebook_, atol=1e-8)
 
 
 def test_one_rank_s_callback_stops_all(ranks):

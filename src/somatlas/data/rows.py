@@ -158,14 +158,16 @@ class Rows:
             torch.empty((len(self), *shape), dtype=dtype, device=self.home), task, size
         )
 
+    def select(self, index: Indices) -> Rows:
+        """Return the rows at `index`."""
+        return self._select(index, None if self.weights is None else self.weights[index])
+
     def active(self, rng: np.random.Generator | None = None) -> Rows:
         """Return the rows of positive weight, shuffled if there is an `rng`."""
         if self.weights is None:
-            return self if rng is None else self._select(rng.permutation(len(self)), None)
+            return self if rng is None else self.select(rng.permutation(len(self)))
         index = np.flatnonzero(self.weights)
-        if rng is not None:
-            index = index[rng.permutation(len(index))]
-        return self._select(index, self.weights[index])
+        return self.select(index if rng is None else index[rng.permutation(len(index))])
 
     def sample(self, count: int, rng: np.random.Generator) -> Rows:
         """Return `count` rows drawn evenly from all of them, or all if there are no more.
@@ -175,15 +177,14 @@ class Rows:
         """
         if count >= self.n_counted:
             return self
-        marks = (np.arange(count) + rng.random(count)) * (self.mass / count)
-        if self.team.size == 1:
-            return self._at(marks)
-        masses, rank = np.array([each.mass for each in self.counts]), self.team.rank
-        starts = masses.cumsum() - masses
-        shares = np.split(marks, marks.searchsorted(starts[1:]))
-        drawn = len(shares[rank]) and masses[rank]
-        own = self._at(shares[rank] - starts[rank]) if drawn else self._none()
-        return replace(own, known=tuple(Count(len(s), len(s), True) for s in shares))
+        return self._drawn((np.arange(count) + rng.random(count)) * (self.mass / count))
+
+    def two_samples(self, count: int, rng: np.random.Generator) -> tuple[Rows, Rows]:
+        """Return two even samples of `count` rows, or of half the rows, that hardly overlap."""
+        count = min(count, self.n_counted // 2)
+        marks = (np.arange(2 * count) + rng.random(2 * count)) * (self.mass / (2 * count))
+        first, second = rng.permuted(marks.reshape(count, 2), axis=1).T
+        return self._drawn(first), self._drawn(second)
 
     def without(self, lost: Indices, deciding: Tensor) -> Rows:
         """Give weight 0 to the rows `lost`, which have none of the `deciding` features."""
@@ -203,6 +204,7 @@ class Rows:
         else:
             plain = values.flags.c_contiguous and values.dtype in (np.float32, np.float64)
             ready = plain and self.device == CPU
+        ready = ready or self.selection is not None  # those have had their chance
         if ready or len(values) * self.n_features * dtype.itemsize > spare_bytes(self.device):
             return self
         copy = torch.empty(tuple(values.shape), dtype=dtype, device=self.device)
@@ -218,6 +220,17 @@ class Rows:
         for _ in self.map(store, size):
             pass
         return result
+
+    def _drawn(self, marks: Floats) -> Rows:
+        """Return the row at each of the rising `marks` along the weight of all rows."""
+        if self.team.size == 1:
+            return self._at(marks)
+        masses, rank = np.array([each.mass for each in self.counts]), self.team.rank
+        starts = masses.cumsum() - masses
+        shares = np.split(marks, marks.searchsorted(starts[1:]))
+        drawn = len(shares[rank]) and masses[rank]
+        own = self._at(shares[rank] - starts[rank]) if drawn else self._none()
+        return replace(own, known=tuple(Count(len(s), len(s), True) for s in shares))
 
     def _at(self, places: Floats) -> Rows:
         """Return the row at each of `places` along this process's weight."""

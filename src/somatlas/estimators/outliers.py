@@ -138,7 +138,8 @@ class SOMOutlierDetector(OverMap):
             # A sensor that reported in this fold alone gets a level, and no residuals.
             silent = np.isnan(known).all(axis=0)
             known[:, silent] = som.codebook_.mean(axis=(0, 1))[silent]
-            model = self._map_like(som).set_params(shape=som.grid_.shape, callback=None)
+            model = SOM(**self._map_like(som)._map_params())
+            model.set_params(shape=som.grid_.shape, callback=None)
             with warnings.catch_warnings(action="ignore", category=ScaleWarning):
                 model.fit(known)
             residuals[held] = _of_residuals(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
@@ -201,12 +201,12 @@ class SOM(MapReading, Saveable):
         """
         if Reader(locals()).flag("distributed"):
             team: Team = Ranks()
-            table, features, empty = read_shard(X, self.get_params(), team)
+            table, features, empty = read_shard(X, self._map_params() | self.get_params(), team)
         else:
             team, table = ALONE, read_input(X, repeatedly=True)
             features, empty = describe_features(table), False
         columns = table.values.shape[1], table.columns or ()
-        settings = team.each(lambda: Settings.parse(vars(self), *columns))
+        settings = team.each(lambda: self._settings(*columns))
         weights = [0] if empty else sample_weight
         rows = team.each(lambda: self._training_rows(table, weights, settings, settings.grid, team))
         with own_threads():
@@ -248,7 +248,7 @@ class SOM(MapReading, Saveable):
             return self.fit(X, sample_weight=sample_weight)
         table = read_input(X, repeatedly=True)
         check_features(self, table)
-        settings = Settings.parse(vars(self), self.n_features_in_, self._feature_names())
+        settings = self._settings(self.n_features_in_, self._feature_names())
         rows = self._training_rows(table, sample_weight, settings, self.grid_)
         with own_threads():
             self._store(blend(settings, self._trained(), rows, float(forgetting)), self._features())
@@ -297,10 +297,18 @@ class SOM(MapReading, Saveable):
         self.fit(table, sample_weight=sample_weight)
         return table.result(torch.from_numpy(self.labels_.copy()))
 
+    def _map_params(self) -> dict[str, Any]:
+        """Return the parameters of the `SOM` that trains like this map."""
+        return {name: getattr(self, name, default) for name, default in _DEFAULTS.items()}
+
+    def _settings(self, n_features: int, names: Sequence[Any] = ()) -> Settings:
+        return Settings.parse(self._map_params(), n_features, names)
+
     def _training_rows(
         self, table: Table, weights: Any, settings: Settings, grid: Grid | None, team: Team = ALONE
     ) -> Rows:
-        n_neurons = grid.n_neurons if grid else round(auto_neurons(len(table.values) * team.size))
+        guess = round(auto_neurons(len(table.values) * team.size))
+        n_neurons = grid.n_neurons if grid and not settings.growth else guess
         # The step rules take a few rows at a time, which no GPU repays.
         movable = settings.algorithm == "batch" and settings.search_backend != "faiss"
         return read_rows(table, self.device, weights, n_neurons * movable, team)
@@ -359,3 +367,6 @@ class SOM(MapReading, Saveable):
             Trained(grid, metric, prototypes, memory, state["labels"], state["history"]),
             features,
         )
+
+
+_DEFAULTS = vars(SOM())

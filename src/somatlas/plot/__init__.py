@@ -19,6 +19,7 @@ from somatlas.plot.maps import (
     score_map,
 )
 from somatlas.plot.rows import samples, trajectory
+from somatlas.plot.tree import hierarchy
 
 __all__ = [
     "classification_map",
@@ -28,6 +29,7 @@ __all__ = [
     "component_planes",
     "distance_map",
     "elbow",
+    "hierarchy",
     "hit_map",
     "learning_curves",
     "metric_map",

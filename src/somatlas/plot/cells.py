@@ -13,15 +13,18 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import ListedColormap
 
 from somatlas.analysis.cluster_scores import pieces
-from somatlas.grid import Grid, Indices
+from somatlas.grid import Floats, Grid, Indices
 from somatlas.plot.canvas import AS_TYPED, EMPTY, ink_on
 
 
-def draw_cells(ax: Axes, grid: Grid, values: Any, **style: Any) -> PolyCollection:
-    """Colour every cell by its value, as one collection. NaN and masked cells are empty."""
+def draw_cells(
+    ax: Axes, grid: Grid, values: Any, outlines: Floats | None = None, /, **style: Any
+) -> PolyCollection:
+    """Colour every cell, or other `outlines`, as one collection. NaN and masked ones are empty."""
     style = mpl.cbook.normalize_kwargs(style, PolyCollection)
     cmap = mpl.colormaps.get_cmap(style.pop("cmap", None)).with_extremes(bad=EMPTY)
-    limits, outlines = (style.pop("vmin", None), style.pop("vmax", None)), grid.outlines()
+    limits = style.pop("vmin", None), style.pop("vmax", None)
+    outlines = grid.outlines() if outlines is None else outlines
     # An edge in the cell's own colour closes the hairlines that antialiasing would leave.
     look: dict[str, Any] = {"edgecolor": "face", "linewidth": 0.3, "cmap": cmap}
     cells = PolyCollection(cast(Any, outlines), **look | style)
@@ -41,14 +44,10 @@ def frame_map(ax: Axes, grid: Grid) -> None:
     ax.set_axis_off()
 
 
-def draw_classes(ax: Axes, grid: Grid, codes: Indices, colors: Sequence[str], **style: Any) -> None:
-    """Give every cell the colour of its class; -1 is empty."""
-    palette = {
-        "cmap": ListedColormap(list(colors) or ["none"]),
-        "vmin": -0.5,
-        "vmax": max(len(colors), 1) - 0.5,
-    }
-    draw_cells(ax, grid, np.ma.masked_less(codes, 0), **style | palette)
+def class_style(colors: Sequence[str]) -> dict[str, Any]:
+    """Return the style that gives cells of class 0, 1, 2 and so on these `colors`."""
+    cmap = ListedColormap(list(colors) or ["none"])
+    return {"cmap": cmap, "vmin": -0.5, "vmax": max(len(colors), 1) - 0.5}
 
 
 def mark_regions(

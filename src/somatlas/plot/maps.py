@@ -14,7 +14,7 @@ from somatlas.estimators.som import SOM
 from somatlas.grid import Indices
 from somatlas.plot import canvas
 from somatlas.plot.canvas import AS_TYPED, EMPTY
-from somatlas.plot.cells import draw_borders, draw_cells, draw_classes, frame_map, mark_regions
+from somatlas.plot.cells import class_style, draw_borders, draw_cells, frame_map, mark_regions
 
 MOST_PANELS = 100
 _REDUCTIONS = {
@@ -241,7 +241,7 @@ def _class_map(
     entries = [*names, no_class] if (codes < 0).any() else names
     size = canvas.size_with_legend(grid, entries, title_lines=canvas.count_lines([title]))
     axes = canvas.panels(ax, 1, size if legend else canvas.map_size(grid, 4, 0.2))[0]
-    draw_classes(axes, grid, codes, colors, **style)
+    draw_cells(axes, grid, np.ma.masked_less(codes, 0), **style | class_style(colors))
     numbered = marked and max(map(len, names), default=0) > 3
     if marked:
         marks = [str(place + 1) for place in range(len(names))] if numbered else names

@@ -17,6 +17,7 @@ from somatlas.resources import require_memory
 from somatlas.search.chooser import choose_search
 from somatlas.search.contract import Search, Tally
 from somatlas.search.sweep import tally_rows
+from somatlas.training.growth import GrowingTrainer
 from somatlas.training.initialization import auto_shape
 from somatlas.training.plan import SAMPLE_FROM_ROWS
 from somatlas.training.principal import EXACT_FEATURES, Principal, principal_components
@@ -39,32 +40,44 @@ class ScaleWarning(UserWarning):
 def train(settings: Settings, rows: Rows) -> Trained:
     """Fit a map to `rows`."""
     # Inference mode spares the many small operations their autograd bookkeeping.
-    team = rows.team
-    with closing(Progress(not team.rank and settings.verbose)) as progress, torch.inference_mode():
-        if settings.grid is not None:
-            _require_room(settings.grid, rows)
-        rng = team.share(settings.generator)[0]
-        polled = any(team.share(lambda: settings.callback is not None))
-        data = learn_metric(rows, settings.metric, settings.scale, settings.feature_weights)
-        principal = _overview(settings, data)
-        grid = settings.grid or _auto_grid(settings, data, principal)
-        rule = BatchTrainer if settings.algorithm == "batch" else StepTrainer
-        trainer = rule(settings, data, grid, rng, progress)
+    with torch.inference_mode():
+        return train_from(settings, *prepare(settings, rows))
+
+
+def prepare(settings: Settings, rows: Rows) -> tuple[TrainingData, Principal]:
+    """Check, scale and summarise `rows`."""
+    if settings.grid is not None:
+        _require_room(settings.grid, rows)
+    data = learn_metric(rows, settings.metric, settings.scale, settings.feature_weights)
+    principal = overview(settings, data)
+    _warn_of_scale(settings, data, principal)
+    return data, principal
+
+
+def train_from(settings: Settings, data: TrainingData, principal: Principal) -> Trained:
+    """Fit a map to rows that have been prepared and summarised."""
+    rows, team = data.rows, data.rows.team
+    rng = team.share(settings.generator)[0]
+    polled = any(team.share(lambda: settings.callback is not None))
+    grid = settings.grid or _auto_grid(settings, data, principal)
+    rule = BatchTrainer if settings.algorithm == "batch" else StepTrainer
+    with closing(Progress(not team.rank and settings.verbose)) as progress:
+        trainer = (GrowingTrainer if settings.growth else rule)(settings, data, grid, rng, progress)
         records: list[Record] = []
         stopped = False
         for record in trainer.epochs(principal):
             if stopped := polled and any(team.share(partial(_report, settings, record))):
                 break  # the final map's own record takes this one's place
             records.append(record)
-        trainer.prototypes = team.lead(trainer.prototypes)
-        search = trainer.search(grid, len(data.rows))
-        tally, labels = _label(search, data.rows, progress)
-    count = data.rows.n_active
-    records.append(make_record(grid, tally.errors(), count, trainer.sigma, trainer.rate))
+        trainer.prototypes, grid = team.lead(trainer.prototypes), trainer.grid
+        search = trainer.search(grid, len(rows))
+        tally, labels = _label(search, rows, progress)
+    records.append(make_record(grid, tally.errors(), rows.n_active, trainer.sigma, trainer.rate))
     if not stopped:
         _report(settings, records[-1])
-    memory = Memory.of(tally, data.bounds)
-    return Trained(grid, data.metric, search.prototypes, memory, labels, make_history(records))
+    memory, history = Memory.of(tally, data.bounds), make_history(records)
+    outcome = trainer.outcome or ("callback" if stopped else None)
+    return Trained(grid, data.metric, search.prototypes, memory, labels, history, outcome)
 
 
 def blend(settings: Settings, old: Trained, rows: Rows, forgetting: float) -> Trained:
@@ -77,7 +90,7 @@ def blend(settings: Settings, old: Trained, rows: Rows, forgetting: float) -> Tr
     prototypes = old.prototypes.to(rows.device)
     sigma = settings.sigma_on(grid).per_epoch(1).item()
     with closing(Progress(settings.verbose)) as progress:
-        progress.total = 2 * len(rows) * grid.n_neurons
+        progress.expect(2 * len(rows) * grid.n_neurons)
         search_class = choose_search(settings.search_backend, metric, rows, progress.total, 2)
         search = search_class(grid, metric, prototypes, len(rows))
         tally = tally_rows(search, rows, advance=progress.advance)
@@ -109,8 +122,8 @@ def _label(search: Search, rows: Rows, progress: Progress) -> tuple[Tally, Indic
     return tally_rows(search, rows, labels, progress.advance), labels.cpu().numpy()
 
 
-def _overview(settings: Settings, data: TrainingData) -> Principal:
-    """Summarise the data, and warn if one column drowns the others."""
+def overview(settings: Settings, data: TrainingData) -> Principal:
+    """Summarise the data."""
     rows = data.rows
     starts_by_pca = isinstance(settings.init, str) and settings.init == "pca"
     exact = settings.n_epochs is not None and starts_by_pca and rows.n_features <= EXACT_FEATURES
@@ -119,20 +132,24 @@ def _overview(settings: Settings, data: TrainingData) -> Principal:
         rows = rows.sample(count, np.random.default_rng(0))
     principal = principal_components(data, rows)
     if rows is not data.rows and not principal.deviations[0]:  # it missed the few rows that differ
-        principal = principal_components(data, data.rows)
+        return principal_components(data, data.rows)
+    return principal
+
+
+def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal) -> None:
     spreads = (principal.spread * data.metric.gain).cpu().numpy()
     varied = np.sort(spreads[spreads > 0])
     if settings.scale is None and len(varied):
         ratio = varied[-1] / varied[(len(varied) - 1) // 2]
         if ratio > _DOMINANT_SPREAD:
+            widest = data.rows.table.column_name(int(spreads.argmax()))
             warnings.warn(
-                f"The spread of {rows.table.column_name(int(spreads.argmax()))} is {ratio:,.0f} "
-                "times the median column's, so it will shape the map almost alone. Pass "
-                'scale="standard" unless the columns share a unit.',
+                f"The spread of {widest} is {ratio:,.0f} times the median column's, so it will "
+                'shape the map almost alone. Pass scale="standard" unless the columns share a '
+                "unit.",
                 ScaleWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
-    return principal
 
 
 def _auto_grid(settings: Settings, data: TrainingData, principal: Principal) -> Grid:

@@ -18,6 +18,12 @@ class Progress:
         delay = _PATIENCE if verbose == "auto" else 0.0 if verbose else float("inf")
         self._due = time.monotonic() + delay
 
+    def expect(self, pairs: int) -> None:
+        """Say how much work is left."""
+        self.total = self._done + pairs
+        if self._bar is not None:
+            self._bar.total = self.total
+
     def advance(self, pairs: int) -> None:
         """Count work that has been done."""
         if self._bar is None and time.monotonic() >= self._due:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from somatlas.data.parameters import Reader, is_whole
 from somatlas.data.rows import LARGEST_VALUE
 from somatlas.data.statistics import SCALES
 from somatlas.data.table import read_numbers, read_weights
-from somatlas.grid import TOPOLOGIES, Floats, Grid, shared_grid
+from somatlas.grid import MAX_NEURONS, TOPOLOGIES, Floats, Grid, shared_grid
 from somatlas.metrics import METRICS
 from somatlas.search.chooser import BACKENDS
 from somatlas.training.initialization import INITS
@@ -28,6 +28,21 @@ from somatlas.training.schedules import (
 from somatlas.training.trained import Record
 
 ALGORITHMS = ("batch", "minibatch", "online")
+
+
+class Growth(NamedTuple):
+    """When a growing map stops."""
+
+    tau: float
+    max_neurons: int
+    min_gain: float
+
+    @classmethod
+    def parse(cls, params: Mapping[str, Any]) -> Growth:
+        """Check `params`."""
+        read = Reader(params)
+        most = min(read.whole("max_neurons", 4), MAX_NEURONS)
+        return cls(read.number("tau", 1.0), most, read.number("min_gain", 1.0))
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,7 @@ class Settings:
     callback: Callable[[Record], Any] | None
     random_state: Any
     verbose: bool | str
+    growth: Growth | None = None  # if set, `grid` is only the first
 
     @classmethod
     def parse(

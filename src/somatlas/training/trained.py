@@ -74,6 +74,7 @@ class Trained:
     memory: Memory
     labels: Indices
     history: History
+    outcome: str | None = None  # why growth, or a callback, ended the training
 
     def row_means(self) -> Tensor:
         """Return the mean of each neuron's rows, and its prototype where they give none."""

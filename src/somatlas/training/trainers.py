@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from somatlas.search.sweep import tally_rows
 from somatlas.training.heskes import HeskesSearch
 from somatlas.training.initialization import initial_prototypes
 from somatlas.training.online import OnlineRule
-from somatlas.training.plan import auto_epochs, auto_step_epochs, full_epochs, regrid
+from somatlas.training.plan import Epoch, auto_epochs, auto_step_epochs, full_epochs, regrid
 from somatlas.training.principal import Principal
 from somatlas.training.progress import Progress
 from somatlas.training.rules import batch_update, minibatch_update
@@ -33,7 +33,8 @@ class Trainer(ABC):
     """Holds the prototypes while a rule moves them."""
 
     prototypes: Tensor
-    sigma: float  # of the latest epoch, like `rate`
+    sigma = math.nan  # of the latest epoch, like `rate`
+    outcome: str | None = None
     rate: float | None = None
 
     def __init__(
@@ -66,7 +67,7 @@ class Trainer(ABC):
         """Set the first prototypes, and choose the search for the work ahead and the last pass."""
         settings, data = self.settings, self.data
         last_pass = len(data.rows) * self.grid.n_neurons
-        self.progress.total = pairs + last_pass
+        self.progress.expect(pairs + last_pass)
         self._search_class = choose_search(
             settings.search_backend,
             data.metric,
@@ -82,30 +83,48 @@ class BatchTrainer(Trainer):
 
     def epochs(self, principal: Principal) -> Iterator[Record]:
         """Train, yielding the record of every epoch but the last."""
-        settings, (rows, metric, bounds) = self.settings, self.data
-        if settings.n_epochs is None:
-            plan = auto_epochs(settings, self.grid, rows.n_counted)
+        if self.settings.n_epochs is None:
+            plan = auto_epochs(self.settings, self.grid, self.data.rows.n_counted)
         else:
-            plan = full_epochs(self.grid, self.schedule, settings.n_epochs)
+            plan = full_epochs(self.grid, self.schedule, self.settings.n_epochs)
         self.stage = plan[0].grid
-        share = rows.own.mass / rows.mass  # of each sample, for this process
-        pairs = sum(
+        self._start(principal, self._pairs(plan), len(plan))
+        yield from self._run(plan)
+
+    def _pairs(self, plan: list[Epoch]) -> int:
+        """Return how many rows and neurons this process will compare."""
+        rows = self.data.rows
+        share = rows.own.mass / rows.mass
+        return sum(
             round(share * e.sample if e.sample else len(rows)) * e.grid.n_neurons for e in plan
         )
-        self._start(principal, pairs, len(plan))
-        for number, epoch in enumerate(plan):
+
+    def _run(self, plan: list[Epoch]) -> Iterator[Record]:
+        rows = self.data.rows
+        for epoch in plan:
             sample = rows if epoch.sample is None else rows.sample(epoch.sample, self.rng)
-            search = self.search(epoch.grid, len(sample), epoch.heskes)
-            tally = tally_rows(search, sample, advance=self.progress.advance)
-            if sample is not rows and tally.hits.count_nonzero() < 2:
-                # Nearly all rows are alike. Such a sample would make every prototype the same.
-                sample, tally = rows, tally_rows(search, rows)
-            if number:
-                yield make_record(epoch.grid, tally.errors(), sample.n_active, self.sigma)
-            self.sigma = epoch.sigma
-            width = epoch.sigma / epoch.spacing
-            pull = smooth(epoch.grid, settings.kernel, width, tally.totals, rows.n_features)
-            self.prototypes = metric.normalize(batch_update(self.prototypes, pull, bounds))
+            tally = yield from self._measure(epoch.grid, sample, epoch.heskes)
+            self._update(tally, epoch.sigma, epoch.spacing)
+
+    def _measure(
+        self, grid: Grid, sample: Rows, heskes: bool = False
+    ) -> Generator[Record, None, Tally]:
+        """Return the sums of a `sample` on `grid`, and yield their errors as a record."""
+        rows, search = self.data.rows, self.search(grid, len(sample), heskes)
+        tally = tally_rows(search, sample, advance=self.progress.advance)
+        if sample is not rows and tally.hits.count_nonzero() < 2:
+            # Nearly all rows are alike. Such a sample would make every prototype the same.
+            sample, tally = rows, tally_rows(search, rows)
+        if not math.isnan(self.sigma):  # the start has no record
+            yield make_record(grid, tally.errors(), sample.n_active, self.sigma)
+        return tally
+
+    def _update(self, tally: Tally, sigma: float, spacing: float = 1.0) -> None:
+        self.sigma, (rows, metric, bounds) = sigma, self.data
+        pull = smooth(
+            self.stage, self.settings.kernel, sigma / spacing, tally.totals, rows.n_features
+        )
+        self.prototypes = metric.normalize(batch_update(self.prototypes, pull, bounds))
 
 
 class StepTrainer(Trainer):

@@ -1,0 +1,152 @@
+"""A map that starts tiny, and adds rows and columns for as long as that is needed and pays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from somatlas.data.rows import Rows
+from somatlas.grid import Floats, Grid, shared_grid
+from somatlas.metrics import Metric
+from somatlas.search.contract import Tally
+from somatlas.search.sweep import tally_rows
+from somatlas.training.plan import auto_epochs
+from somatlas.training.principal import Principal
+from somatlas.training.settings import Growth
+from somatlas.training.trained import Record
+from somatlas.training.trainers import BatchTrainer
+
+_FACTOR = 1.5  # of neurons, in each round
+_ORDERING = 1.5  # the sigma that precedes growth, in final widths
+_FINISHING = 2.2  # the widest sigma at the last size, likewise
+_FEW_ROWS = 64  # too few to hold any out
+
+
+class _Round(NamedTuple):
+    """A size that has been tried."""
+
+    grid: Grid
+    prototypes: Tensor
+    sigma: float
+    error: float  # the QE of rows that its last update did not see, as a share of one neuron's
+
+
+class GrowingTrainer(BatchTrainer):
+    """The batch rule: two epochs at each size, and the narrow end of a full plan at the last.
+
+    The two run on different samples. An update replaces the prototypes by means of its own rows,
+    so the second sample measures the map as new rows would, and shows when it begins to overfit.
+
+    The map grows on square cells: four hexagons form a rhombus, which would lie askew in the data.
+    """
+
+    def epochs(self, principal: Principal) -> Iterator[Record]:
+        """Train, yielding the record of every epoch but the last."""
+        rows = self.data.rows
+        self.stage = shared_grid(self.grid.shape)
+        last = yield from self._grow(principal)
+        self.stage, self.prototypes = last.grid, last.prototypes
+        self.grid = shared_grid(last.grid.shape, self.grid.topology)
+        plan = auto_epochs(self.settings, self.grid, rows.n_counted)
+        narrow = (epoch for epoch in plan if epoch.sigma <= _FINISHING * plan[-1].sigma)
+        plan = [epoch._replace(grid=self.grid, spacing=1.0) for epoch in narrow]
+        self.progress.expect(self._pairs(plan) + len(rows) * self.grid.n_neurons)
+        yield from self._run(plan)
+
+    def _grow(self, principal: Principal) -> Generator[Record, None, _Round]:
+        growth, (rows, metric, _), grid = self.settings.growth, self.data, self.stage
+        assert growth is not None
+        most = min(growth.max_neurons, rows.n_counted // 2)
+        self._start(principal, 4 * min(len(rows), _sample_size(most)) * most, 30)
+        self.progress.total = 0  # unknown until growth ends
+        centre = metric.normalize(principal.mean[None])
+        spacing = math.sqrt(shared_grid((1, 1), self.grid.topology).period[1])  # by a cell's area
+
+        @cache
+        def samples(count: int) -> tuple[Rows, Rows, float]:
+            """Return rows to learn from, rows to judge by, and their QE on one neuron."""
+            pair = (
+                (rows, rows) if rows.n_counted <= _FEW_ROWS else rows.two_samples(count, self.rng)
+            )
+            search = self._search_class(shared_grid((1, 1)), metric, centre, len(pair[1]))
+            return *pair, tally_rows(search, pair[1]).errors()[0]
+
+        # Under a narrow kernel a new neuron lands between clusters, and takes epochs to find rows.
+        settles_slowly = (self.settings.sigma_final or 1) < 0.5
+        rounds: list[_Round] = []
+        while True:
+            self.grid = shared_grid(grid.shape, self.grid.topology)  # for a callback that stops
+            learned, judged, spread = samples(
+                min(_sample_size(grid.n_neurons), rows.n_counted // 2)
+            )
+            sigma = self.settings.sigma_on(grid).final
+            for _ in range(3 if not rounds or settles_slowly else 1):
+                self._update((yield from self._measure(grid, learned)), sigma, spacing)
+            tally = yield from self._measure(grid, judged)
+            error = tally.errors()[0] / spread if spread else 0.0
+            rounds.append(_Round(grid, self.prototypes, sigma, error))
+            larger = _larger(grid, _stretch(grid, metric, tally), most)
+            verdict = *_stop(growth, rounds, larger == grid), larger
+            self.outcome, kept, grid = rows.team.share(lambda: verdict)[0]  # noqa: B023
+            if self.outcome:
+                return rounds[kept]
+            self._update(tally, _ORDERING * sigma, spacing)
+
+
+def _sample_size(n_neurons: int) -> int:
+    """Return 10 to 40 rows a neuron, in few steps, since errors on the same rows compare best."""
+    return int(512 * 4 ** max(math.ceil(math.log(max(n_neurons, 1) / 48, 4)), 0))
+
+
+def _stop(growth: Growth, rounds: list[_Round], full: bool) -> tuple[str | None, int]:
+    """Return the parameter that ends the growth, if any, and which round to keep."""
+    last = rounds[-1]
+    for back in (2, 1) if full else (2,):  # on clustered rows, one round alone can fail by chance
+        # A tiny map has a narrower kernel, which would make the next size look no better.
+        if len(rounds) > back and (before := rounds[-1 - back]).sigma == last.sigma:
+            steps = math.log(last.grid.n_neurons / before.grid.n_neurons, _FACTOR)
+            if steps > 0.5 and last.error > before.error * (1 - growth.min_gain) ** steps:
+                return "min_gain", -1 - back
+    return "tau" if last.error <= growth.tau else "max_neurons" if full else None, -1
+
+
+def _stretch(grid: Grid, metric: Metric, tally: Tally) -> float:
+    """Return how much further apart the map's rows lie in the data than its columns do.
+
+    That is measured between the means of neighbours' rows. The kernel draws the prototypes of a
+    narrow map's rows together, which would make it ever narrower.
+    """
+    totals, d = tally.totals.cpu().numpy().reshape(*grid.shape, -1), tally.n_features
+    hits, gain = tally.hits.cpu().numpy().reshape(grid.shape), metric.named("euclidean").gain
+
+    def spacing(means: Floats, counts: Floats) -> Any:
+        weights = np.minimum(counts[1:], counts[:-1])
+        distances = np.sqrt(np.nansum(np.square(means[1:] - means[:-1]), axis=2))
+        return (weights * distances).sum() / weights.sum()
+
+    with np.errstate(all="ignore"):
+        means = totals[..., :d] / totals[..., d:] * gain.cpu().numpy()
+        ratio = spacing(means, hits) / spacing(means.swapaxes(0, 1), hits.T)
+    return 1.0 if np.isnan(ratio) else float(ratio)
+
+
+def _larger(grid: Grid, stretch: float, most: int) -> Grid:
+    """Return the next grid, which evens the `stretch` out; `grid` itself if there is no room."""
+    rows, cols = grid.shape
+    factor = max(min(_FACTOR, most / grid.n_neurons), 1)
+    taller = min(max(math.sqrt(factor * stretch), 1), factor)
+    wanted = rows * taller, cols * factor / taller
+    near = product(*((math.floor(side), math.ceil(side)) for side in wanted))
+    shapes = [(r, c) for r, c in near if r >= rows and c >= cols and rows * cols < r * c <= most]
+    best = min(
+        shapes,
+        key=lambda s: abs(math.log(s[0] / wanted[0])) + abs(math.log(s[1] / wanted[1])),
+        default=grid.shape,
+    )
+    return shared_grid(best)

@@ -1,0 +1,155 @@
+"""A tree of maps, after Rauber, Merkl and Dittenbach's growing hierarchical SOM (2002)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from somatlas.data.parameters import Reader
+from somatlas.data.preparation import TrainingData, apply_metric
+from somatlas.data.rows import Chunk, Rows
+from somatlas.data.statistics import Bounds
+from somatlas.grid import Floats, Indices
+from somatlas.training.loop import overview, prepare, train_from
+from somatlas.training.principal import Principal
+from somatlas.training.settings import Settings
+from somatlas.training.trained import Trained
+
+Path = tuple[int, ...]  # a neuron at each level, from the top
+
+_JUDGED_ROWS = 2000
+_LEAST_GROUP = 5
+_APART = 4.0  # deviations between two groups; the halves of a uniform spread are 3.5 apart
+
+
+class Depth(NamedTuple):
+    """Which neurons get a child map."""
+
+    tau: float
+    max_depth: int
+    min_samples: int
+    split_groups: bool
+
+    @classmethod
+    def parse(cls, params: Mapping[str, Any]) -> Depth:
+        """Check `params`."""
+        read = Reader(params)
+        limits = read.whole("max_depth", 1), read.whole("min_samples", 2)
+        return cls(read.number("tau_depth", 1.0), *limits, read.flag("split_groups"))
+
+
+def grow_tree(settings: Settings, depth: Depth, rows: Rows) -> dict[Path, Trained]:
+    """Return each map by the path of its parent neuron, depth first."""
+    with torch.inference_mode():
+        data, principal = prepare(settings, rows)
+        root = train_from(settings, data, principal)
+        allowed = depth.tau * _spreads(data, np.minimum(root.labels, 0), principal.mean[None])[0]
+        return {(): root, **dict(_below((), root, data, settings, depth, allowed))}
+
+
+def _below(
+    path: Path,
+    parent: Trained,
+    data: TrainingData,
+    settings: Settings,
+    depth: Depth,
+    allowed: float,
+) -> Iterator[tuple[Path, Trained]]:
+    if len(path) + 1 == depth.max_depth:
+        return
+    spreads = _spreads(data, parent.labels, parent.row_means())
+    for neuron in np.flatnonzero(parent.memory.hits.cpu().numpy() >= depth.min_samples).tolist():
+        varied = spreads[neuron] > allowed
+        if not (varied or depth.split_groups):
+            continue
+        own = apply_metric(data.rows.select(np.flatnonzero(parent.labels == neuron)), data.metric)
+        # A feature that none of these rows has keeps the parent's value.
+        unseen, point = own.bounds.low > own.bounds.high, parent.prototypes[neuron]
+        own = own._replace(bounds=Bounds(*(point.where(unseen, limit) for limit in own.bounds)))
+        principal = overview(settings, own)
+        if not principal.deviations[0]:
+            continue
+        child = train_from(settings, own, _oriented(principal, parent, neuron))
+        if child.memory.hits.count_nonzero() > 1 and (varied or _in_groups(own, child)):
+            yield (*path, neuron), child
+            yield from _below((*path, neuron), child, own, settings, depth, allowed)
+
+
+def _spreads(data: TrainingData, labels: Indices, centres: torch.Tensor) -> Floats:
+    """Return the sum of the distances from each of `centres` to the rows that `labels` gives it."""
+
+    def measure(chunk: Chunk) -> torch.Tensor:
+        return data.metric.distance(chunk.values, centres[labels[chunk.span]], chunk.gaps)
+
+    distances = data.rows.gather(measure).cpu().numpy()
+    return np.bincount(labels + 1, distances, len(centres) + 1)[1:].astype(np.float64)
+
+
+def _oriented(principal: Principal, parent: Trained, neuron: int) -> Principal:
+    """Turn the principal plane, so that each side of a map on it faces the parent's neighbour."""
+    steps, around = parent.grid.compass()
+    present = around[neuron] >= 0
+    points = (parent.prototypes * parent.metric.named("euclidean").gain).cpu().numpy()
+    slopes = np.linalg.lstsq(steps[present], points[around[neuron, present]] - points[neuron])[0]
+    axes = (principal.axes * parent.metric.named("euclidean").gain).cpu().numpy()
+    left, _, right = np.linalg.svd(slopes @ axes.T)
+    return principal._replace(
+        axes=torch.from_numpy(left @ right).to(principal.axes) @ principal.axes
+    )
+
+
+def _in_groups(data: TrainingData, trained: Trained) -> bool:
+    """Return whether a gap parts some of a map's neurons from the rest.
+
+    The least separate of the neurons' rows are merged, until one group is `_APART` from all others
+    or nothing is left to merge.
+    """
+    index = np.arange(0, len(data.rows), len(data.rows) // _JUDGED_ROWS + 1)
+    labels = trained.labels[index]
+    values = data.rows.select(index).read(slice(0, len(index))).values
+    values = torch.where(values.isnan(), trained.prototypes[labels], values) - trained.prototypes[0]
+    points = (values * data.metric.named("euclidean").gain).cpu().numpy()
+    groups = {n: points[labels == n] for n in np.unique(labels).tolist()}
+    apart = {pair: _separation(*map(groups.__getitem__, pair)) for pair in combinations(groups, 2)}
+    while apart:
+        for name, rows in groups.items():
+            # Among many small groups, one stands out by chance.
+            needed = _APART * (1 + (len(groups) > 2) / len(rows) ** 0.5)
+            if all(value >= needed for pair, value in apart.items() if name in pair):
+                return True
+        kept, gone = min(apart, key=apart.__getitem__)
+        groups[kept] = np.concatenate([groups[kept], groups.pop(gone)])
+        apart = {
+            pair: _separation(*map(groups.__getitem__, pair)) if kept in pair else value
+            for pair, value in apart.items()
+            if gone not in pair
+        }
+    return False
+
+
+def _separation(rows: Floats, others: Floats) -> Any:
+    """Return how many deviations lie between two groups, along the line between their means.
+
+    A handful of rows is no group: it gets a value below 0, lowest for its nearest neighbour.
+    """
+    if min(len(rows), len(others)) < _LEAST_GROUP:
+        return -1 / (np.linalg.norm(rows.mean(axis=0) - others.mean(axis=0)) + 1e-300)
+    (ahead, spread), (behind, other) = _lead(rows, others), _lead(others, rows)
+    return (ahead + behind) / (np.sqrt((spread + other) / (len(rows) + len(others) - 2)) + 1e-300)
+
+
+def _lead(rows: Floats, others: Floats) -> tuple[float, float]:
+    """Return how far `rows` lie from halfway to `others` on average, and their sum of squares.
+
+    Each row is left out of the line that it is projected on, or in many dimensions any few rows
+    would seem apart.
+    """
+    means, far = (rows.sum(axis=0) - rows) / (len(rows) - 1), others.mean(axis=0)
+    lines = means - far
+    lengths = np.linalg.norm(lines, axis=1).clip(min=1e-150)
+    leads = np.einsum("ij,ij->i", rows - (means + far) / 2, lines) / lengths
+    return leads.mean(), leads.var() * len(rows)
