@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from itertools import product
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -21,13 +22,22 @@ def growing(options):
     works += [workloads.gas_turbine(options.gas_turbine)] if options.gas_turbine else []
     heading(
         "GrowingSOM: ms (held-out QE)",
-        *("Data", "`max_neurons`", "Shape", "GrowingSOM", "SOM", "Time against SOM"),
+        *(
+            "Data",
+            "`max_neurons`",
+            "`sigma_final`",
+            "Shape",
+            "GrowingSOM",
+            "SOM",
+            "Time against SOM",
+        ),
         *("dbgsom's neurons", "dbgsom", "Speed-up"),
     )
-    for work, most in ((work, most) for work in works for most in (100, 2500)):
-        grown = GrowingSOM(max_neurons=most, verbose=False).fit(work.train)
-        models = [grown, SOM(grown.grid_.shape, verbose=False)]
-        if most == 100:  # dbgsom's own default
+    for work, (most, width) in product(works, [(2500, "auto"), (100, "auto"), (100, 0.25)]):
+        params = {"sigma_final": width, "verbose": False}
+        grown = GrowingSOM(max_neurons=most, **params).fit(work.train)
+        models = [grown, SOM(grown.grid_.shape, **params)]
+        if width != "auto":  # dbgsom ends with a narrow kernel, and by default near 100 neurons
             models.append(SomVQ(max_neurons=most, spreading_factor=0.99, random_state=0))
         with warnings.catch_warnings(action="ignore"):
             seconds = side_by_side(*(partial(model.fit, work.train) for model in models))
@@ -40,7 +50,7 @@ def growing(options):
             [len(books[2][0]), cells[2], times(seconds[2] / seconds[0])] if cells[2:] else [""] * 3
         )
         shape = "{}x{}".format(*grown.grid_.shape)
-        row(work.name, most, shape, *cells[:2], times(seconds[0] / seconds[1]), *peer)
+        row(work.name, most, width, shape, *cells[:2], times(seconds[0] / seconds[1]), *peer)
 
 
 def hierarchy(_):
