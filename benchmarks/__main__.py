@@ -5,7 +5,18 @@ from importlib.metadata import version
 
 import torch
 
-from benchmarks import applications, footprint, gpu, pictures, quality, scale, sizes, speed
+from benchmarks import (
+    applications,
+    footprint,
+    gpu,
+    layer,
+    pictures,
+    projections,
+    quality,
+    scale,
+    sizes,
+    speed,
+)
 from somatlas import compile_kernels
 
 SECTIONS = {
@@ -13,7 +24,7 @@ SECTIONS = {
     for section in (
         *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
-        *(sizes.growing, sizes.hierarchy),
+        *(sizes.growing, sizes.hierarchy, layer.layer, projections.projections),
         *(scale.memmap, scale.stream, scale.ranks),
         *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper),
         *(quality.quality_table, quality.figure),

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from somatlas.storage import load as load
     from somatlas.training.loop import ScaleWarning as ScaleWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name loads on first use, so that the command can answer --help without importing torch.
 _HOMES = {

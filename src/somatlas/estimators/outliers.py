@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,12 +16,13 @@ from somatlas.data.parameters import Reader
 from somatlas.data.rows import Chunk
 from somatlas.data.table import read_table
 from somatlas.data.targets import as_array
+from somatlas.estimators.inputs import describe_features
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
 from somatlas.resources import own_threads
 from somatlas.search.sweep import chunk_size
-from somatlas.training.loop import ScaleWarning
+from somatlas.training.loop import train
 
 _FOLDS = 5
 _MOST_BLOCKS, _SHORTEST_BLOCK = 20, 50
@@ -133,15 +134,17 @@ class SOMOutlierDetector(OverMap):
         blocks = min(max(len(values) // _SHORTEST_BLOCK, _FOLDS), _MOST_BLOCKS)
         fold = np.arange(len(values)) * blocks // len(values) % _FOLDS
         residuals = np.empty_like(values)
+        fold_params: dict[str, Any] = {"shape": som.grid_.shape, "callback": None}
         for held in (fold == number for number in np.unique(fold)):
             known = values[~held]
             # A sensor that reported in this fold alone gets a level, and no residuals.
             silent = np.isnan(known).all(axis=0)
             known[:, silent] = som.codebook_.mean(axis=(0, 1))[silent]
-            model = SOM(**self._map_like(som)._map_params())
-            model.set_params(shape=som.grid_.shape, callback=None)
-            with warnings.catch_warnings(action="ignore", category=ScaleWarning):
-                model.fit(known)
+            model = SOM(**self._map_like(som)._map_params() | fold_params)
+            # The first fit has said all that there is to say about the columns' scales.
+            settings = replace(model._settings(values.shape[1]), warns=False)
+            rows = model._training_rows(read_table(known), None, settings, som.grid_)
+            model._store(train(settings, rows), describe_features(rows.table))
             residuals[held] = _of_residuals(
                 model, values[held], lambda r: r, values.shape[1:]
             ).cpu()

@@ -139,7 +139,7 @@ def overview(settings: Settings, data: TrainingData) -> Principal:
 def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal) -> None:
     spreads = (principal.spread * data.metric.gain).cpu().numpy()
     varied = np.sort(spreads[spreads > 0])
-    if settings.scale is None and len(varied):
+    if settings.warns and settings.scale is None and len(varied):
         ratio = varied[-1] / varied[(len(varied) - 1) // 2]
         if ratio > _DOMINANT_SPREAD:
             widest = data.rows.table.column_name(int(spreads.argmax()))

@@ -69,6 +69,7 @@ class Settings:
     callback: Callable[[Record], Any] | None
     random_state: Any
     verbose: bool | str
+    warns: bool = True  # of a column that drowns the others
     growth: Growth | None = None  # if set, `grid` is only the first
 
     @classmethod
