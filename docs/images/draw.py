@@ -1,30 +1,68 @@
-"""Draw the manual's pictures. Run it from the repository's root; it needs Chromium."""
+"""Draw the manual's pictures. It needs pandas, Playwright and Chromium."""
 
+import io
 import shutil
 import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
+from PIL import Image
 from playwright.sync_api import sync_playwright
 from sklearn.datasets import load_digits, load_wine
 
-from somatlas import SOM, explore, plot
+from somatlas import SOM, HierarchicalSOM, explore, plot
 
 FOLDER = Path(__file__).parent
 
+
+def write(name, png):
+    """Write a picture with a palette, which makes it a third of the size."""
+    picture = Image.open(io.BytesIO(png)).convert("RGB")
+    picture.quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=1).save(
+        FOLDER / f"{name}.png", optimize=True
+    )
+
+
+def save(name, drawn, dpi=75):
+    """Write the figure of what a plot function returned."""
+    drawn.figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
+    plt.close("all")
+    write(name, png.getvalue())
+
+
 X, y = load_digits(return_X_y=True, as_frame=True)
+y = y.rename("digit")
 som = SOM((20, 22), topology="hexagonal").fit(X)
-clusters = som.cluster("ward", 10)
 figure, axes = plt.subplots(1, 3, figsize=(15, 3.6), layout="constrained")
-plot.distance_map(som, clusters=clusters, ax=axes[0])
-plot.samples(som, X, y.rename("digit"), ax=axes[1])
-plot.classification_map(som, X, y.rename("digit"), ax=axes[2])
-figure.savefig(FOLDER / "digits.png", dpi=90, bbox_inches="tight")
+plot.distance_map(som, clusters=som.cluster("ward", 10), ax=axes[0])
+plot.samples(som, X, y, ax=axes[1])
+plot.classification_map(som, X, y, ax=axes[2])
+save("digits", figure, dpi=90)
+save("hierarchy", plot.hierarchy(HierarchicalSOM().fit(X), X, y), dpi=90)
 
 X, y = load_wine(return_X_y=True, as_frame=True)
+y = y.rename("cultivar")
 som = SOM(topology="hexagonal", scale="standard").fit(X)
-planes = plot.component_planes(som, range(12), clusters=som.cluster("ward", 3))
-planes.savefig(FOLDER / "wine-planes.png", dpi=85)
+clusters = som.cluster("ward", 3)
+save("wine-planes", plot.component_planes(som, range(12), clusters=clusters), dpi=85)
+save("distance-map", plot.distance_map(som, clusters=clusters))
+save("hit-map", plot.hit_map(som, X))
+save("classification-map", plot.classification_map(som, X, y))
+save("samples", plot.samples(som, X, y))
+save("metric-map", plot.metric_map(som, X, X["alcohol"]))
+save("score-map", plot.score_map(som, X, X["alcohol"]))
+save("rank-map", plot.rank_map(som, X, X["alcohol"]))
+save("cluster-map", plot.cluster_map(som, clusters))
+save("silhouette", plot.silhouette(som, clusters))
+save("elbow", plot.elbow(som, "ward"))
+save("learning-curves", plot.learning_curves(som))
+methods = [som.cluster(method, 3) for method in ("kmeans", "gmm")]
+save("compare-clusterings", plot.compare_clusterings(som, methods))
+
+# A process that drifts from the first cultivar's mean to the second's, and on to the third's.
+means = X.groupby(y).mean().reindex(np.linspace(0, 2, 41)).interpolate()
+save("trajectory", plot.trajectory(som, means))
 
 with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
     explore(som, X, y, title="Wine").save(path := Path(scratch, "map.html"))
@@ -35,4 +73,4 @@ with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
     neurons = "Bokeh.documents[0].get_model_by_name('neurons')"
     page.evaluate(f"{neurons}.selected.indices = [0, 1, 10, 11, 20]")
     page.wait_for_timeout(500)
-    page.screenshot(path=FOLDER / "explorer.png")
+    write("explorer", page.screenshot())
