@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu lint bench bench-gpu
+.PHONY: demo test test-gpu lint docs bench bench-gpu
 
 demo: .venv/.dev
 	$(BIN)/somatlas demo --force
@@ -18,6 +18,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Any warning fails it, and so does a link to a page or a heading that is not there.
+docs: .venv/.docs
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env -d build/doctrees docs build/site
+
 # For example: make bench ARGS="large predict"
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -28,6 +33,10 @@ bench-gpu: .venv/.peers
 .venv/.dev: requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	touch $@
+
+.venv/.docs: requirements-docs.txt .venv/.dev
+	$(BIN)/pip install --quiet -r $<
 	touch $@
 
 # somoclu builds against the installed NumPy, and for the CPU only if it finds no nvcc.
