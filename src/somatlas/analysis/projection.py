@@ -20,16 +20,28 @@ def look_up(table: Tensor, labels: Tensor) -> Tensor:
     return table[labels].masked_fill_((labels < 0)[:, None], torch.nan)
 
 
-def bmu_distances(search: Search, rows: Rows) -> Tensor:
-    """Return each row's distance to its BMU, the same to the last bit whichever search found it."""
+def bmu_distances(search: Search, rows: Rows, labels: Tensor | None = None) -> Tensor:
+    """Return each row's distance to its BMU, writing the BMUs to `labels` if it is given."""
 
     def measure(chunk: Chunk, matches: Matches) -> Tensor:
-        costs = search.costs(chunk.values, chunk.gaps, matches.best[:, None])[:, 0]
-        return search.metric.finish(
-            costs, search.metric.coverage(chunk.values) if chunk.gaps else None
-        )
+        if labels is not None:
+            labels[chunk.span].copy_(matches.best)
+        return _distances(search, chunk, matches.best)
 
     return per_row(search, rows, measure)
+
+
+def distances_to(search: Search, rows: Rows, labels: Tensor) -> Tensor:
+    """Return each row's distance to its neuron in `labels`, without a search."""
+    return rows.gather(
+        lambda chunk: _distances(search, chunk, labels[chunk.span]), size=chunk_size(search, rows)
+    )
+
+
+def _distances(search: Search, chunk: Chunk, neurons: Tensor) -> Tensor:
+    """Measure afresh, to be the same to the last bit whichever search found the `neurons`."""
+    metric, costs = search.metric, search.costs(chunk.values, chunk.gaps, neurons[:, None])[:, 0]
+    return metric.finish(costs, metric.coverage(chunk.values) if chunk.gaps else None)
 
 
 def all_distances(search: Search, rows: Rows) -> Tensor:
