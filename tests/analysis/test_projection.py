@@ -62,3 +62,23 @@ def test_cosine_prototypes_take_the_length_of_the_row():
     som = SOM.from_codebook([[[1, 2, 2], [-1, 0, 0]]], metric="cosine")
     assert_allclose(som.quantize([[0, 0, 6], [0, 0, 0]]), [[2, 4, 4], [np.nan] * 3])
     assert_allclose(som.impute([[10, np.nan, 20]]), [[10, 20, 20]])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "chebyshev"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_search_or_none_gives_the_same_bits_as_two(metric, dtype, rng):
+    X = rng.normal(size=(20_000, 4)).astype(dtype)
+    X[3], X[-5, 1] = np.nan, np.nan
+    som = SOM((5, 6), metric=metric, scale="standard").fit(X[:300])
+    expected = som.predict(X), som.bmu_distances(X)
+    for known in (None, expected[0]):
+        for found, wanted in zip(som._bmus_and_distances(X, known), expected, strict=True):
+            np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_a_row_is_as_far_from_its_bmu_as_from_the_nearest_neuron(rng):
+    X, W = rng.normal(size=(50, 3)), rng.normal(size=(3, 4, 3))
+    som = SOM.from_codebook(W)
+    expected = np.linalg.norm(X[:, None] - W.reshape(12, 3), axis=2)
+    assert_allclose(som.distances(X), expected)
+    assert_allclose(som.bmu_distances(X), expected.min(axis=1))

@@ -14,6 +14,7 @@ from somatlas.cli import app, batches, pictures
 from somatlas.cli.columns import read_target, select_features
 from somatlas.cli.numbers import Numbers
 from somatlas.cli.sources import open_table
+from somatlas.explorer import page
 
 N = 300
 ROW = np.arange(N)
@@ -124,7 +125,7 @@ def test_an_array_is_never_held_whole(tmp_path, rng, monkeypatch):
 def test_batches_and_a_sample_change_only_the_pictures(table, tmp_path, monkeypatch):
     table.write_parquet(path := tmp_path / "t.parquet")
     pages, hit_maps = [], []
-    monkeypatch.setattr(pictures, "render", lambda _, content, __: pages.append(content) or "")
+    monkeypatch.setattr(page, "render", lambda _, content, __: pages.append(content) or "")
 
     def save_all(som, X, *_, **__):
         hit_maps.append(plot.hit_map(som, X).collections[0].get_array().sum())

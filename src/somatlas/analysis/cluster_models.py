@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from somatlas.analysis.cluster_scores import (
-    cluster_sums,
-)
+from somatlas.analysis.cluster_scores import cluster_sums
 from somatlas.analysis.maps import reduce_target
 from somatlas.grid import Floats, Indices
 
@@ -27,8 +26,10 @@ def kmeans(points: Floats, weights: Floats, count: int, seed: Any, options: dict
     return model.fit(points, sample_weight=weights).labels_
 
 
-def mixture(points: Floats, weights: Floats, count: int, seed: Any, options: dict[str, Any]) -> Any:
-    """Fit a Gaussian mixture to a resample that repeats each neuron by its weight."""
+def mixtures(
+    points: Floats, weights: Floats, counts: Iterable[int], seed: Any, options: dict[str, Any]
+) -> Iterator[Indices]:
+    """Fit a Gaussian mixture of each size to a resample that repeats each neuron by its weight."""
     from sklearn.mixture import GaussianMixture
     from sklearn.neighbors import NearestNeighbors
 
@@ -38,16 +39,17 @@ def mixture(points: Floats, weights: Floats, count: int, seed: Any, options: dic
     # A neuron stands for a cell of rows; without that width, components collapse onto neurons.
     gaps = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[0]
     width = np.square(gaps).mean() / min(points.shape[1], 8) + 1e-9 * points.var()
-    start = kmeans(points, weights, count, seed, {})
-    means = (
-        cluster_sums(start, points * weights[:, None], count) / np.bincount(start, weights)[:, None]
-    )
-    spread = np.average(np.square(points - means[start]).mean(axis=1), weights=weights) + width
-    settings = {"reg_covar": width, "means_init": means, "random_state": seed, **options}
-    if "covariance_type" not in options:
-        settings["weights_init"] = np.bincount(start, weights) / weights.sum()
-        settings["precisions_init"] = np.tile(np.eye(points.shape[1]) / spread, (count, 1, 1))
-    return GaussianMixture(count, **settings).fit(points.repeat(repeats, axis=0)).predict(points)
+    resample = points.repeat(repeats, axis=0)
+    for count in counts:
+        start = kmeans(points, weights, count, seed, {})
+        masses = np.bincount(start, weights)
+        means = cluster_sums(start, points * weights[:, None], count) / masses[:, None]
+        spread = np.average(np.square(points - means[start]).mean(axis=1), weights=weights) + width
+        settings = {"reg_covar": width, "means_init": means, "random_state": seed, **options}
+        if "covariance_type" not in options:
+            settings["weights_init"] = masses / weights.sum()
+            settings["precisions_init"] = np.tile(np.eye(points.shape[1]) / spread, (count, 1, 1))
+        yield GaussianMixture(count, **settings).fit(resample).predict(points)
 
 
 def hdbscan(points: Floats, options: dict[str, Any]) -> Any:

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.metrics import pairwise_distances_argmin
 
-from somatlas.analysis.cluster_models import hdbscan, kmeans, mixture
+from somatlas.analysis.cluster_models import hdbscan, kmeans, mixtures
 from somatlas.analysis.cluster_scores import (
     cluster_sums,
     connectedness,
     dispersion_scores,
     silhouettes,
 )
-from somatlas.analysis.ward import ward
+from somatlas.analysis.one_thread import on_this_thread
+from somatlas.analysis.ward import ONE_BY_ONE, ward
+from somatlas.data.parameters import Reader
 from somatlas.grid import Floats, Grid, Indices
 from somatlas.training.trained import Trained
 
 METHODS = ("kmeans", "gmm", "hdbscan", "ward")
 FEATURE_SPACES = ("weights", "positions", "combined")
 WEIGHTINGS = ("hits", "equal")
+MAX_CLUSTERS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,60 +85,121 @@ def clusters_of(neuron_labels: Indices, neurons: Any) -> Any:
     return table[neurons]
 
 
-class _Neurons(NamedTuple):
+@dataclass(frozen=True)
+class _Neurons:
     """Where each neuron stands in the feature space, and what it counts for."""
 
     grid: Grid
     points: Floats
     weights: Floats
 
-    @property
+    @cached_property
     def occupied(self) -> NDArray[np.bool_]:
         return self.weights > 0
 
+    @cached_property
     def held(self) -> tuple[Floats, Floats]:
         return self.points[self.occupied], self.weights[self.occupied]
 
+    @cached_property
     def distinct(self) -> int:
-        return len(np.unique(self.held()[0], axis=0))
+        return len(np.unique(self.held[0], axis=0))
 
-    def extend(self, labels: Indices) -> Indices:
-        """Give each empty neuron the label of the nearest occupied one."""
-        every = np.empty(len(self.points), np.int64)
-        every[self.occupied] = labels
+    @cached_property
+    def nearest_held(self) -> Indices:
+        """Each neuron's place among the occupied ones; for an empty neuron, the nearest's."""
+        places: Indices = self.occupied.cumsum() - 1
         if not self.occupied.all():
-            empty = self.points[~self.occupied]
-            every[~self.occupied] = labels[pairwise_distances_argmin(empty, self.held()[0])]
-        return every
+            empty = ~self.occupied
+            places[empty] = pairwise_distances_argmin(self.points[empty], self.held[0])
+        return places
 
 
-def cluster(
-    som: Any,
-    trained: Trained,
-    method: str,
-    n_clusters: int | None,
-    feature_space: str,
-    weighting: str,
-    max_clusters: int = 12,
-    random_state: Any = 0,
-    **options: Any,
-) -> Clustering:
-    """Cluster the neurons of `trained`, the state of `som`; `options` go to scikit-learn."""
-    if isinstance(random_state, np.random.Generator):  # which scikit-learn does not take
-        random_state = int(random_state.integers(2**31))
-    neurons = _place_neurons(trained, feature_space, weighting)
-    if method == "hdbscan":
-        if n_clusters is not None:
+class ClusterFinder:
+    """Cuts the neurons of `trained`, the state of `som`, in several ways, and each way once.
+
+    `options` go to scikit-learn.
+    """
+
+    @on_this_thread()
+    def __init__(
+        self,
+        som: Any,
+        trained: Trained,
+        feature_space: str,
+        weighting: str,
+        random_state: Any = 0,
+        **options: Any,
+    ) -> None:
+        read = Reader({"feature_space": feature_space, "weighting": weighting})
+        self._neurons = _place_neurons(
+            trained,
+            read.choice("feature_space", FEATURE_SPACES),
+            read.choice("weighting", WEIGHTINGS),
+        )
+        if isinstance(random_state, np.random.Generator):  # which scikit-learn does not take
+            random_state = int(random_state.integers(2**31))
+        self._som, self._trained, self._seed, self._options = som, trained, random_state, options
+        self._found: dict[tuple[str, int], Indices] = {}
+
+    @on_this_thread()
+    def cluster(
+        self,
+        method: str = "kmeans",
+        n_clusters: int | None = None,
+        max_clusters: int = MAX_CLUSTERS,
+    ) -> Clustering:
+        """Return `n_clusters` clusters, or the clearest number of them."""
+        read, neurons = Reader(locals()), self._neurons
+        max_clusters, method = read.whole("max_clusters", 2), read.choice("method", METHODS)
+        n_clusters = read.whole("n_clusters", 1, None)
+        if method != "hdbscan":
+            counts = _counts_to_try(neurons.distinct, n_clusters, max_clusters)
+            labels = _clearest(neurons, self._partitions(method, counts))
+        elif n_clusters is None:
+            labels = hdbscan(neurons.held[0], self._options)[neurons.nearest_held]
+            labels = _by_size(neurons, labels)
+        else:
             raise ValueError(
                 "hdbscan finds the number of clusters itself. Leave n_clusters=None, or use "
                 "method='ward'."
             )
-        labels = _by_size(neurons, neurons.extend(hdbscan(neurons.held()[0], options)))
-    else:
-        counts = _counts_to_try(neurons, n_clusters, max_clusters)
-        found = _partitions(neurons, method, counts, random_state, options)
-        labels = _clearest(neurons, [_by_size(neurons, labels) for labels in found])
-    return _describe(som, trained, neurons, method, labels)
+        return _describe(self._som, self._trained, neurons, method, labels)
+
+    @on_this_thread()
+    def inertias(self, method: str, max_clusters: int = MAX_CLUSTERS) -> Floats:
+        """Return the inertia of ``cluster(method, k)`` for k = 1, 2 and so on."""
+        read, neurons = Reader(locals()), self._neurons
+        if read.choice("method", METHODS) == "hdbscan":
+            raise ValueError("hdbscan finds the number of clusters itself, so it has no elbow.")
+        counts = range(1, min(read.whole("max_clusters", 1), neurons.distinct) + 1)
+        # Ward passes through the same partitions whichever count it aims for, but only so far up.
+        found = self._partitions(method, counts[:ONE_BY_ONE])
+        for count in counts[ONE_BY_ONE:]:
+            found += self._partitions(method, [count])
+        scores = (dispersion_scores(*neurons.held, labels[neurons.occupied]) for labels in found)
+        return np.array([each["inertia"] for each in scores])
+
+    def _partitions(self, method: str, counts: Sequence[int]) -> list[Indices]:
+        self._found[method, 1] = np.zeros(len(self._neurons.points), np.int64)
+        if new := [count for count in counts if (method, count) not in self._found]:
+            for count, labels in zip(new, self._cut(method, new), strict=True):
+                self._found[method, count] = _by_size(self._neurons, labels)
+        return [self._found[method, count] for count in counts]
+
+    def _cut(self, method: str, counts: list[int]) -> Iterable[Indices]:
+        neurons, seed, options = self._neurons, self._seed, self._options
+        if method == "ward":
+            if options:
+                raise TypeError(f"method='ward' takes no option {next(iter(options))!r}.")
+            merged = ward(neurons.grid, neurons.points, neurons.weights, counts)
+            return (merged[count] for count in counts)
+        found = (
+            mixtures(*neurons.held, counts, seed, options)
+            if method == "gmm"
+            else (kmeans(*neurons.held, count, seed, options) for count in counts)
+        )
+        return (labels[neurons.nearest_held] for labels in found)
 
 
 def _place_neurons(trained: Trained, feature_space: str, weighting: str) -> _Neurons:
@@ -155,13 +220,7 @@ def _place_neurons(trained: Trained, feature_space: str, weighting: str) -> _Neu
     return _Neurons(grid, np.concatenate(parts, axis=1), weights)
 
 
-def most_clusters(trained: Trained, feature_space: str) -> int:
-    """Return the highest number of clusters that a map's neurons can be cut into."""
-    return _place_neurons(trained, feature_space, "hits").distinct()
-
-
-def _counts_to_try(neurons: _Neurons, n_clusters: int | None, max_clusters: int) -> range:
-    distinct = neurons.distinct()
+def _counts_to_try(distinct: int, n_clusters: int | None, max_clusters: int) -> range:
     if n_clusters is None:
         most = min(max_clusters, max(distinct - 1, 2), distinct)
         return range(min(2, most), most + 1)
@@ -171,20 +230,6 @@ def _counts_to_try(neurons: _Neurons, n_clusters: int | None, max_clusters: int)
             "Ask for fewer clusters, or fit a larger map."
         )
     return range(n_clusters, n_clusters + 1)
-
-
-def _partitions(
-    neurons: _Neurons, method: str, counts: range, seed: Any, options: dict[str, Any]
-) -> list[Indices]:
-    if counts == range(1, 2):
-        return [np.zeros(len(neurons.points), np.int64)]
-    if method == "ward":
-        if options:
-            raise TypeError(f"method='ward' takes no option {next(iter(options))!r}.")
-        merged = ward(*neurons, counts)
-        return [merged[count] for count in counts]
-    model: Callable[..., Indices] = kmeans if method == "kmeans" else mixture
-    return [neurons.extend(model(*neurons.held(), count, seed, options)) for count in counts]
 
 
 def _by_size(neurons: _Neurons, labels: Indices) -> Indices:
@@ -206,7 +251,7 @@ def _clearest(neurons: _Neurons, candidates: list[Indices]) -> Indices:
         return candidates[0]
 
     def clarity(labels: Indices) -> float:
-        held = (*neurons.held(), labels[neurons.occupied])
+        held = (*neurons.held, labels[neurons.occupied])
         ratio = dispersion_scores(*held)["calinski_harabasz"]
         return float(
             np.nan_to_num(silhouettes(*held) @ held[1] * min(ratio, 1e30) ** 0.25, nan=-np.inf)
@@ -221,10 +266,8 @@ def _describe(
     grid, count = neurons.grid, int(labels.max()) + 1
     members = neurons.occupied & (labels >= 0)
     points, weights = neurons.points[members], neurons.weights[members]
-    widths, connected = (
-        np.full(len(labels), np.nan),
-        connectedness(grid, labels, neurons.weights, count),
-    )
+    widths = np.full(len(labels), np.nan)
+    connected = connectedness(grid, labels, neurons.weights, count)
     scores = dict.fromkeys(
         ("silhouette", "davies_bouldin", "calinski_harabasz", "inertia", "connectedness"), np.nan
     )

@@ -2,16 +2,43 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
+from somatlas.data.targets import read_labels, read_targets
 from somatlas.grid import Floats, Grid, Indices
 
 KINDS = ("distance", "hit", "component", "classification", "metric", "score", "rank")
 REDUCTIONS = ("mean", "std", "median", "min", "max")
+
+
+def summarise(grid: Grid, kind: str, labels: Indices, y: Any = None, **options: Any) -> Any:
+    """Return the map of this `kind` of the rows whose neurons are `labels`."""
+    require_rows(kind, labels, y)
+    if kind == "hit":
+        return hits(labels, grid.n_neurons)
+    if kind == "classification":
+        classes, codes = read_labels(y, len(labels))
+        winners = majority(grid, labels, codes, len(classes))
+        names = np.append(classes, np.zeros(1, classes.dtype))
+        return np.ma.array(names[winners], mask=winners < 0)
+    summary: Any = {"metric": reduce_target, "score": score_target, "rank": rank_target}[kind]
+    of_column = partial(summary, labels, n_neurons=grid.n_neurons, **options)
+    return np.apply_along_axis(of_column, 0, read_targets(y, len(labels)))
+
+
+def require_rows(kind: str, labels: Indices, y: Any) -> None:
+    """Refuse a map of this `kind` if it lacks its rows or their targets."""
+    if not len(labels):
+        raise ValueError(f"This map has seen no rows. Pass X for the {kind!r} map.")
+    if y is None and kind != "hit":
+        raise ValueError(
+            f"The {kind!r} map needs y, a value for each row: build_map({kind!r}, X, y)."
+        )
 
 
 def hits(labels: Indices, n_neurons: int) -> Indices:

@@ -8,7 +8,7 @@ import numpy as np
 
 from somatlas.grid import Floats, Grid, Indices
 
-_ONE_BY_ONE = 64  # from so many clusters down, each round makes only the cheapest merge
+ONE_BY_ONE = 64  # from so many clusters down, each round makes only the cheapest merge
 
 
 def ward(
@@ -41,7 +41,7 @@ def ward(
         edges = edges[(cheapest[a[edges]] == places) & (cheapest[b[edges]] == places)]
         if not (held[a[edges[0]]] and held[b[edges[0]]]):
             edges = edges[~(held[a[edges]] & held[b[edges]])]
-        edges = edges[: max(remaining - max(_ONE_BY_ONE, *counts), 1)]
+        edges = edges[: max(remaining - max(ONE_BY_ONE, *counts), 1)]
         kept, gone = a[edges], b[edges]
         masses[kept] += masses[gone]
         means[kept] += (means[gone] - means[kept]) * (masses[gone] / masses[kept])[:, None]

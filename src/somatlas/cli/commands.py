@@ -24,6 +24,7 @@ from somatlas.data.parameters import Reader
 from somatlas.data.statistics import SCALES
 from somatlas.files import replacing
 from somatlas.plot.gallery import FORMATS
+from somatlas.plot.inputs import fitted_map
 
 _PATIENCE = 2.0  # seconds before each step is announced
 
@@ -99,7 +100,7 @@ def predict(
     if out is not None:
         results.require_free(out, [model, table], force)
     saved = load(model)
-    som = getattr(saved, "som_", saved)
+    som = fitted_map(saved)
     source = open_table(table, **layout)
     for note in source.notes:
         print(note, file=sys.stderr)

@@ -37,8 +37,9 @@ def placed_rows(
     for batch in source.batches(source.names):
         frame = features.of(batch)
         X = frame if hasattr(som, "feature_names_in_") else frame.to_numpy()
-        neurons = som.predict(X) if labels is None else labels[start : start + len(X)]
-        added = _places(som, neurons, clustering) | {"distance": som.bmu_distances(X)}
+        known = None if labels is None else labels[start : start + len(X)]
+        neurons, distances = som._bmus_and_distances(X, known)
+        added = _places(som, neurons, clustering) | {"distance": distances}
         yield batch.cells.hstack(_clear_of(source.names, added))
         start += len(X)
 

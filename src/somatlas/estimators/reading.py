@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,19 +10,20 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from somatlas.analysis import clustering, maps, retrieval
+from somatlas.analysis import maps, projection, retrieval
+from somatlas.analysis.clustering import MAX_CLUSTERS, ClusterFinder, Clustering
 from somatlas.analysis.errors import neighbor_distances
 from somatlas.analysis.quality import quality
 from somatlas.data.parameters import Reader, is_whole
-from somatlas.data.rows import Chunk
+from somatlas.data.rows import Chunk, as_tensor
 from somatlas.data.stream import read_input
-from somatlas.data.table import Table, as_one_row
-from somatlas.data.targets import as_array, read_labels, read_targets
+from somatlas.data.table import Table, as_one_row, read_table
+from somatlas.data.targets import as_array
 from somatlas.estimators.queries import MapQueries
 from somatlas.grid import Indices
-from somatlas.resources import own_threads, single_threaded_libraries
+from somatlas.resources import own_threads
 
-_MAP_OPTIONS = {
+_MAP_OPTIONS: dict[str, dict[str, Any]] = {
     "component": {"feature": None},
     "metric": {"reduction": "mean"},
     "rank": {"by": "mean"},
@@ -77,7 +77,7 @@ class MapReading(MapQueries):
         """
         check_is_fitted(self)
         Reader({"kind": kind}).choice("kind", maps.KINDS)
-        defaults: dict[str, Any] = _MAP_OPTIONS.get(kind, {})  # type: ignore[assignment]
+        defaults = _MAP_OPTIONS.get(kind, {})
         if unknown := sorted(options.keys() - defaults.keys()):
             raise TypeError(f"The {kind!r} map takes no option {unknown[0]!r}.")
         options = defaults | options
@@ -90,7 +90,7 @@ class MapReading(MapQueries):
             values = steps.nanmean(dim=1).numpy()
         else:
             labels = self.labels_ if X is None else as_array(self.predict(X))
-            values = self._summarise_rows(kind, labels, y, options)
+            values = maps.summarise(self.grid_, kind, labels, y, **options)
         values = values.reshape(*self.grid_.shape, *values.shape[1:])
         return (
             values
@@ -105,7 +105,7 @@ class MapReading(MapQueries):
         feature_space: str = "weights",
         weighting: str = "hits",
         **options: Any,
-    ) -> clustering.Clustering:
+    ) -> Clustering:
         """Cluster the neurons that hold rows, and give each empty one a neighbour's cluster.
 
         Parameters
@@ -128,18 +128,9 @@ class MapReading(MapQueries):
         -------
         Clustering
         """
-        read = Reader(locals() | {"max_clusters": 12} | options)
-        read.whole("max_clusters", 2)
-        with own_threads(), single_threaded_libraries():
-            return clustering.cluster(
-                copy.copy(self),
-                self._trained(),
-                read.choice("method", clustering.METHODS),
-                read.whole("n_clusters", 1, None),
-                read.choice("feature_space", clustering.FEATURE_SPACES),
-                read.choice("weighting", clustering.WEIGHTINGS),
-                **options,
-            )
+        most = options.pop("max_clusters", MAX_CLUSTERS)
+        finder = self._cluster_finder(feature_space, weighting, **options)
+        return finder.cluster(method, n_clusters, most)
 
     def collect_samples(
         self,
@@ -201,29 +192,21 @@ class MapReading(MapQueries):
             raise ValueError("labels must be this map's neuron for each row: som.predict(history).")
         return retrieval.RowIndex.of(labels.astype(np.int64, copy=False), n_neurons)
 
-    def _summarise_rows(self, kind: str, labels: Indices, y: Any, options: dict[str, Any]) -> Any:
-        n_neurons = self.grid_.n_neurons
-        if not len(labels):
-            raise ValueError(f"This map has seen no rows. Pass X for the {kind!r} map.")
-        if kind == "hit":
-            return maps.hits(labels, n_neurons)
-        if y is None:
-            raise ValueError(
-                f"The {kind!r} map needs y, a value for each row: build_map({kind!r}, X, y)."
-            )
-        if kind == "classification":
-            classes, codes = read_labels(y, len(labels))
-            winners = maps.majority(self.grid_, labels, codes, len(classes))
-            return np.ma.array(
-                np.append(classes, np.zeros(1, classes.dtype))[winners], mask=winners < 0
-            )
-        summary: Any = {
-            "metric": maps.reduce_target,
-            "score": maps.score_target,
-            "rank": maps.rank_target,
-        }[kind]
-        of_column = partial(summary, labels, n_neurons=n_neurons, **options)
-        return np.apply_along_axis(of_column, 0, read_targets(y, len(labels)))
+    def _cluster_finder(
+        self, feature_space: str = "weights", weighting: str = "hits", **options: Any
+    ) -> ClusterFinder:
+        return ClusterFinder(copy.copy(self), self._trained(), feature_space, weighting, **options)
+
+    def _bmus_and_distances(self, X: Any, known: Indices | None = None) -> tuple[Any, Any]:
+        """Return `predict` and `bmu_distances` from one search; from none if BMUs are `known`."""
+        with self._query(read_table(X)) as (search, rows):
+            if known is None:
+                bmus = torch.empty(len(rows), dtype=torch.int64)
+                distances = projection.bmu_distances(search, rows, bmus)
+            else:
+                bmus = as_tensor(known, rows.device)
+                distances = projection.distances_to(search, rows, bmus)
+            return rows.table.result(bmus), rows.table.result(distances)
 
     def _feature_index(self, feature: Any) -> int:
         if is_whole(feature) and -self.n_features_in_ <= feature < self.n_features_in_:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import html
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from somatlas.analysis.clustering import Clustering
 from somatlas.data.parameters import Reader
-from somatlas.estimators.som import SOM
 from somatlas.files import PathLike, replacing
+
+if TYPE_CHECKING:
+    from somatlas.plot.inputs import Model
 
 
 class Explorer:
@@ -34,7 +36,7 @@ class Explorer:
 
 
 def explore(
-    som: SOM,
+    som: Model,
     X: Any,
     y: Any = None,
     *,
@@ -47,13 +49,13 @@ def explore(
     Parameters
     ----------
     som : SOM
-        A fitted map.
+        A fitted map, or an estimator that holds one as `som_`.
     X : table
         The rows. The layers and the comparison of features use all of them.
     y : array, optional
         Labels, or numeric targets.
     clustering : Clustering, optional
-        The default is ``som.cluster()``.
+        The default is a SOMClustering's own, or else ``som.cluster()``.
     max_rows : int, default=10000
         **The page contains rows of X and y**: so many at most, and at most 400,000 values. It says
         when they are a sample. With 0 it contains only values for each neuron, for sharing.
@@ -66,7 +68,9 @@ def explore(
     """
     from somatlas.explorer.content import gather
     from somatlas.explorer.page import render
+    from somatlas.plot.inputs import clustering_of, fitted_map
 
     most = Reader({"max_rows": max_rows}).whole("max_rows", 0)
-    content = gather(som, X, y, som.cluster() if clustering is None else clustering, most)
+    clustering, som = clustering_of(som, clustering), fitted_map(som)
+    content = gather(som, X, y, clustering, most)
     return Explorer(render(som.grid_, content, title))

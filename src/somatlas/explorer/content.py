@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from somatlas.analysis import maps
 from somatlas.analysis.clustering import Clustering, clusters_of
-from somatlas.data.table import Table, read_table
-from somatlas.data.targets import as_array, is_categorical, read_labels, read_targets, target_names
+from somatlas.data.targets import as_array, is_categorical, read_targets, target_names
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
-from somatlas.plot.maps import class_names, neuron_labels
+from somatlas.plot.classes import named_classes
+from somatlas.plot.inputs import PlacedRows, place
 
 _ROW_VALUES = 400_000
 _NEURON_VALUES = 1_000_000
@@ -44,8 +44,8 @@ class Content:
 
 def gather(som: SOM, X: Any, y: Any, clustering: Clustering, max_rows: int) -> Content:
     """Summarise all the rows, and take at most `max_rows` of them."""
-    table, labels, grid = read_table(X), as_array(som.predict(X)), som.grid_
-    clusters, hits = neuron_labels(som, clustering), maps.hits(labels, grid.n_neurons)
+    placed, grid, clusters = place(som, X), som.grid_, clustering.neuron_labels.ravel()
+    table, labels, hits = placed.table, placed.neurons, placed.hits
     layers = [
         Layer("U-matrix", som.build_map("distance").ravel()),
         Layer("Hits", np.where(hits > 0, hits, np.nan)),
@@ -53,8 +53,7 @@ def gather(som: SOM, X: Any, y: Any, clustering: Clustering, max_rows: int) -> C
     ]
     targets: list[tuple[str, NDArray[Any]]] = []
     if y is not None and is_categorical(y):
-        classes, codes = read_labels(y, len(labels))
-        name, names = target_names(y)[0], class_names(classes)
+        name, (names, codes) = target_names(y)[0], named_classes(y, len(labels))
         layers.append(
             _classes(f"Majority {name}", maps.majority(grid, labels, codes, len(names)), names)
         )
@@ -81,7 +80,7 @@ def gather(som: SOM, X: Any, y: Any, clustering: Clustering, max_rows: int) -> C
         _add_deviations(content, labels, column)
     count = min(max_rows, max(_ROW_VALUES // (len(names) + len(targets) + 3), 1), len(labels))
     if count:
-        _add_rows(content, table, count, names, labels, clusters_of(clusters, labels), targets)
+        _add_rows(content, placed, count, names, clusters, targets)
     else:
         content.notes.append(
             "The rows are left out of this page; neurons are compared by their prototypes."
@@ -109,22 +108,26 @@ def _add_deviations(content: Content, labels: Indices, column: Floats) -> None:
 
 def _add_rows(
     content: Content,
-    table: Table,
+    placed: PlacedRows,
     count: int,
     names: list[str],
-    labels: Indices,
     clusters: Indices,
     targets: list[tuple[str, NDArray[Any]]],
 ) -> None:
+    table, labels = placed.table, placed.neurons
     rows = np.sort(np.random.default_rng(0).choice(len(labels), count, replace=False))
-    if count < len(labels):
+    if placed.sample_note:
+        content.notes.append(f"This page shows {placed.sample_note} The table holds {count:,}.")
+    elif count < len(labels):
         content.notes.append(
             f"The table holds a random sample of {count:,} of the {len(labels):,} rows. "
             "The map and the comparison use them all."
         )
-    index = as_array(table.source.index[rows]) if hasattr(table.source, "iloc") else rows
+    numbers = table.source.index if hasattr(table.source, "iloc") else placed.numbers
+    index = rows if numbers is None else as_array(numbers[rows])
     if index.dtype.kind not in "iu" or np.abs(index).max() >= 2**31:
         index = np.array([str(label) for label in index])
-    content.columns = [("row", index), ("neuron", labels[rows]), ("cluster", clusters[rows])]
+    content.columns = [("row", index), ("neuron", labels[rows])]
+    content.columns.append(("cluster", clusters_of(clusters, labels[rows])))
     content.columns += ((name, values[rows]) for name, values in targets)
     content.columns += zip(names, as_array(table.values[rows]).astype(np.float64).T, strict=True)

@@ -1,8 +1,9 @@
 """Figures of a fitted map, on matplotlib.
 
-Each function takes the map first, accepts `ax` and matplotlib's style keywords, and returns the
-Axes, or the Figure where there are several panels. None shows, saves or restyles anything. A
-map's data coordinates are those of `SOM.transform`, with row 0 at the bottom.
+Each function takes the map first, or an estimator that holds one as `som_`. It accepts `ax` and
+matplotlib's style keywords, and returns the Axes, or the Figure where there are several panels.
+None shows, saves or restyles anything. A map's data coordinates are those of `SOM.transform`, with
+row 0 at the bottom.
 """
 
 from somatlas.plot.charts import compare_clusterings, elbow, learning_curves, silhouette

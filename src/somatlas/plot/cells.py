@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, cast
 
 import matplotlib as mpl
@@ -10,11 +9,9 @@ import numpy as np
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
-from matplotlib.colors import ListedColormap
 
-from somatlas.analysis.cluster_scores import pieces
-from somatlas.grid import Floats, Grid, Indices
-from somatlas.plot.canvas import AS_TYPED, EMPTY, ink_on
+from somatlas.grid import Floats, Grid
+from somatlas.plot.canvas import EMPTY
 
 
 def draw_cells(
@@ -42,25 +39,6 @@ def frame_map(ax: Axes, grid: Grid) -> None:
     low, high = corners.min(axis=0), corners.max(axis=0)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
-
-
-def class_style(colors: Sequence[str]) -> dict[str, Any]:
-    """Return the style that gives cells of class 0, 1, 2 and so on these `colors`."""
-    cmap = ListedColormap(list(colors) or ["none"])
-    return {"cmap": cmap, "vmin": -0.5, "vmax": max(len(colors), 1) - 0.5}
-
-
-def mark_regions(
-    ax: Axes, grid: Grid, codes: Indices, marks: Sequence[str], colors: Sequence[str]
-) -> None:
-    """Write each class's mark in the middle of its largest region."""
-    piece = pieces(grid, codes)
-    for code in np.unique(codes[codes >= 0]):
-        cells = grid.positions[piece == np.bincount(piece[codes == code]).argmax()]
-        x, y = cells[np.square(cells - cells.mean(axis=0)).sum(axis=1).argmin()]
-        halo = [patheffects.withStroke(linewidth=2, foreground=colors[code])]
-        font = {"size": "small", "weight": "bold", "color": ink_on(colors[code]), **AS_TYPED}
-        ax.text(x, y, marks[code], ha="center", va="center_baseline", path_effects=halo, **font)
 
 
 def draw_borders(ax: Axes, grid: Grid, labels: Any, **style: Any) -> None:

@@ -11,18 +11,20 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from somatlas.analysis.clustering import Clustering, most_clusters
-from somatlas.estimators.som import SOM
+from somatlas.analysis.clustering import MAX_CLUSTERS, ClusterFinder, Clustering
+from somatlas.grid import Floats
 from somatlas.plot import canvas
 from somatlas.plot.canvas import AS_TYPED
+from somatlas.plot.inputs import Model, clustering_of, fitted_map
 from somatlas.plot.maps import cluster_map
 
 _CHART = (4.8, 3.4)
 
 
-def learning_curves(som: SOM, *, ax: Any = None, **style: Any) -> Any:
+def learning_curves(som: Model, *, ax: Any = None, **style: Any) -> Any:
     """Draw both errors epoch by epoch; hollow marks were measured on a coarser grid."""
-    history = som._trained().history
+    som = fitted_map(som)
+    history = som.history_
     if not len(history["sigma"]):
         raise ValueError("This map was not trained here, so it has no learning curves.")
     axes = canvas.panels(ax, 2, (4.0, 3.0), columns=2)
@@ -47,25 +49,24 @@ def learning_curves(som: SOM, *, ax: Any = None, **style: Any) -> Any:
 
 
 def elbow(
-    som: SOM,
+    som: Model,
     method: str = "kmeans",
     *,
-    max_clusters: int = 12,
+    max_clusters: int = MAX_CLUSTERS,
     feature_space: str = "weights",
     weighting: str = "hits",
     ax: Any = None,
     **style: Any,
 ) -> Axes:
     """Draw the share of the spread that is left within the clusters, against their number."""
-    if method == "hdbscan":
-        raise ValueError("hdbscan finds the number of clusters itself, so it has no elbow.")
-    most = min(max_clusters, most_clusters(som._trained(), feature_space))
-    counts = range(1, most + 1)
-    inertia = np.array(
-        [som.cluster(method, k, feature_space, weighting).scores["inertia"] for k in counts]
-    )
+    finder = fitted_map(som)._cluster_finder(feature_space, weighting)
+    return draw_elbow(finder.inertias(method, max_clusters), method, ax, **style)
+
+
+def draw_elbow(inertia: Floats, method: str, ax: Any = None, /, **style: Any) -> Axes:
+    """Draw the `inertia` of 1, 2 and more clusters, as shares of the first."""
     axes = canvas.panels(ax, 1, _CHART)[0]
-    _curve(axes, counts, inertia / (inertia[0] or 1), style)
+    _curve(axes, range(1, len(inertia) + 1), inertia / (inertia[0] or 1), style)
     axes.set(xlabel="Clusters", ylabel="Spread left within clusters", title=f"{method}: elbow")
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -73,10 +74,10 @@ def elbow(
 
 
 def silhouette(
-    som: SOM, clustering: Clustering | None = None, *, ax: Any = None, **style: Any
+    som: Model, clustering: Clustering | None = None, *, ax: Any = None, **style: Any
 ) -> Axes:
     """Draw each cluster's silhouettes; a neuron is as thick as its share of the rows."""
-    found = som.cluster() if clustering is None else clustering
+    found = clustering_of(som, clustering)
     if found.n_clusters < 2:
         raise ValueError(f"Silhouettes need at least 2 clusters, and there are {found.n_clusters}.")
     axes = canvas.panels(ax, 1, (_CHART[0], max(_CHART[1], 1 + 0.25 * found.n_clusters)))[0]
@@ -106,7 +107,7 @@ def silhouette(
 
 
 def compare_clusterings(
-    som: SOM,
+    som: Model,
     clusterings: Sequence[Clustering] | Mapping[str, Clustering] | None = None,
     *,
     ax: Any = None,
@@ -114,10 +115,13 @@ def compare_clusterings(
 ) -> Any:
     """Draw clusterings side by side with their scores: a list, or a dict by title.
 
-    By default these are the four methods, with the number of clusters that k-means finds.
+    By default these are the four methods, with the number of clusters that k-means finds,
+    or that a SOMClustering has.
     """
+    model, som = som, fitted_map(som)
     if clusterings is None:
-        clusterings = all_methods(som, som.cluster())
+        finder = som._cluster_finder()
+        clusterings = all_methods(finder, clustering_of(model, None, finder))
     found = list(clusterings.values() if isinstance(clusterings, Mapping) else clusterings)
     if not found:
         raise ValueError("There are no clusterings to compare.")
@@ -151,11 +155,11 @@ def compare_clusterings(
     return canvas.figure_of(axes)
 
 
-def all_methods(som: SOM, first: Clustering) -> list[Clustering]:
+def all_methods(finder: ClusterFinder, first: Clustering) -> list[Clustering]:
     """Return `first`, and each other method's clustering into as many clusters."""
     count = max(first.n_clusters, 1)
     others = (method for method in ("kmeans", "gmm", "ward", "hdbscan") if method != first.method)
-    return [first, *(som.cluster(m, None if m == "hdbscan" else count) for m in others)]
+    return [first, *(finder.cluster(m, None if m == "hdbscan" else count) for m in others)]
 
 
 def _curve(ax: Axes, x: Any, y: Any, style: dict[str, Any]) -> Line2D:

@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from somatlas.analysis.clustering import Clustering
+from somatlas.analysis.clustering import ClusterFinder, Clustering
 from somatlas.data.parameters import Reader
 from somatlas.data.targets import as_array, is_categorical, read_labels, read_targets
 from somatlas.estimators.som import SOM
 from somatlas.files import PathLike, replacing
 from somatlas.plot import canvas, charts, maps, rows
+from somatlas.plot.inputs import Model, PlacedRows, clustering_of, fitted_map, place
 
 FORMATS = ("png", "svg", "pdf")
 _PLANES_A_PAGE = 64
@@ -20,7 +21,7 @@ _TRAJECTORY_ROWS = 300
 
 
 def save_all(
-    som: SOM,
+    som: Model,
     X: Any,
     y: Any = None,
     *,
@@ -34,7 +35,7 @@ def save_all(
     Parameters
     ----------
     som : SOM
-        A fitted map.
+        A fitted map, or an estimator that holds one as `som_`.
     X : table
         The rows. A pandas frame indexed by time also gets the trajectory of its last 300.
     y : array, optional
@@ -43,7 +44,7 @@ def save_all(
         Where to write. It is made if need be, and figures of the same name are replaced.
     format : {"png", "svg", "pdf"}, default="png"
     clustering : Clustering, optional
-        The default is ``som.cluster()``.
+        The default is a SOMClustering's own, or else ``som.cluster()``.
     dpi : float, default=150
 
     Returns
@@ -52,19 +53,22 @@ def save_all(
         The files written.
     """
     Reader({"format": format}).choice("format", FORMATS)
-    count = len(som.predict(X))  # bad input is refused before anything is written
+    model, som = som, fitted_map(som)
+    placed = place(som, X)  # bad input is refused before anything is written
+    count = len(placed.neurons)
     categorical = y is not None and is_categorical(y)
     if categorical:
         canvas.class_colors(len(read_labels(y, count)[0]))
     elif y is not None:
         read_targets(y, count)
-    found = som.cluster() if clustering is None else clustering
+    finder = som._cluster_finder()  # the elbow and the comparison need the same partitions
+    found = clustering_of(model, clustering, finder)
     folder = Path(folder).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     token = canvas.detached.set(True)
     try:
-        for name, draw in _figures(som, X, y, categorical, found):
+        for name, draw in _figures(som, placed, y, categorical, found, finder):
             paths.append(folder / f"{name}.{format}")
             with replacing(paths[-1]) as file:
                 draw().get_figure(root=True).savefig(
@@ -76,7 +80,7 @@ def save_all(
 
 
 def _figures(
-    som: SOM, X: Any, y: Any, categorical: bool, found: Clustering
+    som: SOM, X: PlacedRows, y: Any, categorical: bool, found: Clustering, finder: ClusterFinder
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     def figure(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return function.__name__, partial(function, som, *arguments, **options)
@@ -94,12 +98,13 @@ def _figures(
     elif y is not None:
         yield from (figure(kind, X, y) for kind in (maps.metric_map, maps.score_map, maps.rank_map))
     one_column = y is not None and as_array(y).shape[1:] in ((), (1,))
-    yield figure(rows.samples, X, y if one_column else None)
-    if hasattr(X, "iloc") and X.index.dtype.kind == "M":
-        yield figure(rows.trajectory, X.iloc[-_TRAJECTORY_ROWS:])
+    yield figure(rows.samples, X.table, y if one_column else None)
+    if hasattr(frame := X.table.source, "iloc") and frame.index.dtype.kind == "M":
+        yield figure(rows.trajectory, frame.iloc[-_TRAJECTORY_ROWS:])
     if found.n_clusters <= canvas.MOST_CLASSES:
         yield figure(maps.cluster_map, found)
     if 2 <= found.n_clusters <= canvas.MOST_CLASSES:
         yield figure(charts.silhouette, found)
-        yield figure(charts.elbow, "ward" if found.method == "hdbscan" else found.method)
-        yield figure(charts.compare_clusterings, charts.all_methods(som, found))
+        method = "ward" if found.method == "hdbscan" else found.method
+        yield "elbow", partial(charts.draw_elbow, finder.inertias(method), method)
+        yield figure(charts.compare_clusterings, charts.all_methods(finder, found))

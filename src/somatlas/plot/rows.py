@@ -12,19 +12,21 @@ from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 
 from somatlas.analysis.clustering import Clustering
 from somatlas.data.table import read_table
-from somatlas.data.targets import as_array, is_categorical, read_labels, read_targets, target_names
+from somatlas.data.targets import as_array, is_categorical, target_names
 from somatlas.estimators.som import SOM
 from somatlas.plot import canvas
 from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.cells import draw_cells
-from somatlas.plot.maps import class_names, cluster_borders
+from somatlas.plot.classes import named_classes
+from somatlas.plot.inputs import Model, fitted_map, one_target
+from somatlas.plot.maps import cluster_borders
 
 _UNLABELLED = "0.55"
 _RASTER_FROM = 5000  # marks; more make a vector file slow to open
 
 
 def samples(
-    som: SOM,
+    som: Model,
     X: Any,
     y: Any = None,
     *,
@@ -39,7 +41,7 @@ def samples(
     Parameters
     ----------
     som : SOM
-        A fitted map.
+        A fitted map, or an estimator that holds one as `som_`.
     X : table
         The rows.
     y : array, optional
@@ -57,7 +59,7 @@ def samples(
     -------
     Axes
     """
-    table = read_table(X)
+    som, table = fitted_map(som), read_table(X)
     count = len(table.values)
     # In random order, so that no class is drawn on top of the others.
     shown = np.random.default_rng(0).permutation(count)[:max_rows]
@@ -76,20 +78,18 @@ def samples(
     }
     name = "" if y is None else target_names(y)[0]
     if y is not None and (is_categorical(y) if categorical is None else categorical):
-        classes, codes = read_labels(y, count)
+        classes, codes = named_classes(y, count)
         colors = [*canvas.class_colors(len(classes), style.pop("cmap", None)), _UNLABELLED]
-        entries = class_names(classes) + ["no label"] * bool((codes < 0).any())
+        entries = classes + ["no label"] * bool((codes < 0).any())
         axes = _backdrop(som, ax, clusters, canvas.size_with_legend(som.grid_, entries, name))
         look["c"] = to_rgba_array(colors)[codes[shown]]
         axes.scatter(xy[:, 0], xy[:, 1], **look | style)
         canvas.add_legend(axes, entries, colors[: len(entries)], name)
     elif y is not None:
-        values = read_targets(y, count).reshape(count, -1)
-        if values.shape[1] != 1:
-            raise ValueError(f"Rows take their colour from one column of y, not {values.shape[1]}.")
+        values = one_target(y, count, "Rows")
         cmap = mpl.colormaps.get_cmap(style.pop("cmap", None)).with_extremes(bad=_UNLABELLED)
         axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.3))
-        look |= {"c": values[shown, 0], "cmap": cmap, "plotnonfinite": True}
+        look |= {"c": values[shown], "cmap": cmap, "plotnonfinite": True}
         canvas.add_colorbar(
             axes, axes.scatter(xy[:, 0], xy[:, 1], **look | style), canvas.wrap(name, 36)
         )
@@ -106,12 +106,13 @@ def samples(
 
 
 def trajectory(
-    som: SOM, X: Any, *, ax: Any = None, clusters: Clustering | None = None, **style: Any
+    som: Model, X: Any, *, ax: Any = None, clusters: Clustering | None = None, **style: Any
 ) -> Axes:
     """Draw the path of a time series `X` over the map; `style` is for its `LineCollection`.
 
     On a torus the path takes the short way across the seam. A row without a BMU breaks it.
     """
+    som = fitted_map(som)
     xy, grid = as_array(som.embed(X)), som.grid_
     start, end, time = xy[:-1], xy[1:], np.arange(1, len(xy)) - 0.5
     if grid.pbc:  # a step across the seam leaves on one side and arrives on the other

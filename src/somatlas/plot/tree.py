@@ -10,13 +10,14 @@ from matplotlib.collections import PolyCollection
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas.analysis import maps
-from somatlas.data.targets import as_array, is_categorical, read_labels, read_targets, target_names
+from somatlas.data.targets import is_categorical, target_names
 from somatlas.estimators.hierarchical import HierarchicalSOM
-from somatlas.grid import Floats, Grid
+from somatlas.grid import Floats
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED, EMPTY
-from somatlas.plot.cells import class_style, draw_cells
-from somatlas.plot.maps import class_names
+from somatlas.plot.canvas import AS_TYPED
+from somatlas.plot.cells import draw_cells
+from somatlas.plot.classes import draw_majority
+from somatlas.plot.inputs import neurons_of, one_target
 from somatlas.training.hierarchy import Path
 
 # The width and height, in a cell of width 1, of the box that holds its child map.
@@ -36,7 +37,7 @@ def hierarchy(
         The rows. By default they are the training rows.
     y : array, optional
         Labels colour a leaf by their majority, and numbers by their mean. Without `y`, the colour
-        is the number of rows.
+        is the number of rows. Over ten classes are numbered too.
     ax, **style
         As in `distance_map`.
 
@@ -47,38 +48,25 @@ def hierarchy(
     if not isinstance(tree, HierarchicalSOM):
         raise TypeError(f"plot.hierarchy needs a HierarchicalSOM, got {type(tree).__name__}.")
     check_is_fitted(tree)
-    labels, count = tree.labels_ if X is None else as_array(tree.predict(X)), len(tree.leaves_)
+    labels, count = neurons_of(tree, X), len(tree.leaves_)
     grid, cells = tree.maps_[()].grid_, _nested_cells(tree)
     leaves = np.array([cells[leaf] for leaf in tree.leaves_])
     if y is not None and is_categorical(y):
-        classes, codes = read_labels(y, len(labels))
-        winners = maps.majority(Grid((1, count)), labels, codes, len(classes))
-        names = class_names(classes)
-        colors = canvas.class_colors(len(names), style.pop("cmap", None))
-        entries = [*names, "no rows"] if (winners < 0).any() else names
-        axes = canvas.panels(ax, 1, canvas.size_with_legend(grid, entries))[0]
-        values, title = np.ma.masked_less(winners, 0), f"Majority {target_names(y)[0]}"
-        draw_cells(axes, grid, values, leaves, **style | class_style(colors))
-        canvas.add_legend(axes, entries, [*colors, EMPTY][: len(entries)])
+        axes = draw_majority(ax, grid, labels, y, style, leaves)
     else:
         if y is None:
             values, title = np.ma.masked_equal(maps.hits(labels, count), 0), "Hits"
         else:
-            targets = read_targets(y, len(labels)).reshape(len(labels), -1)
-            if targets.shape[1] != 1:
-                raise ValueError(
-                    f"Leaves take their colour from one column of y, not {targets.shape[1]}."
-                )
-            means = maps.reduce_target(labels, targets[:, 0], count, "mean")
+            means = maps.reduce_target(labels, one_target(y, len(labels), "Leaves"), count, "mean")
             values, title = np.ma.masked_invalid(means), f"Mean {target_names(y)[0]}"
         axes = canvas.panels(ax, 1, canvas.map_size(grid, 4, 1.2))[0]
         canvas.add_colorbar(axes, draw_cells(axes, grid, values, leaves, **style), whole=y is None)
+        axes.set_title(canvas.wrap(title, 40), **AS_TYPED)
     widths = [1.6 / 2.2 ** (len(path) - 1) for path in cells]
     look: dict[str, Any] = {"facecolor": "none", "edgecolor": axes.xaxis.label.get_color()}
     axes.add_collection(
         PolyCollection(list(cells.values()), linewidth=widths, clip_on=False, **look), autolim=False
     )
-    axes.set_title(canvas.wrap(title, 40), **AS_TYPED)
     return axes
 
 

@@ -1,0 +1,46 @@
+"""Keeping scikit-learn's work over neurons on the calling thread."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from threadpoolctl import ThreadpoolController
+
+from somatlas.resources import own_threads, single_threaded_libraries
+
+
+class _BlasLimit:
+    """BLAS has one setting for the whole process, so the last thread to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @cached_property
+    def _blas(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._blas.limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_LIMITS: dict[int, _BlasLimit] = {}  # by process: a forked child may inherit a held lock
+
+
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Use no other thread. The products are small, and idle BLAS workers spin between them."""
+    with own_threads(), single_threaded_libraries(), _LIMITS.setdefault(os.getpid(), _BlasLimit()):
+        yield

@@ -1,0 +1,99 @@
+"""What figures and the explorer are given: a map, its clusters, and rows that lie on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from somatlas.analysis import maps
+from somatlas.analysis.clustering import ClusterFinder, Clustering
+from somatlas.data.table import Table, read_table
+from somatlas.data.targets import as_array, read_targets
+from somatlas.estimators.clusterer import SOMClustering
+from somatlas.estimators.hierarchical import HierarchicalSOM
+from somatlas.estimators.over_map import OverMap
+from somatlas.estimators.som import SOM
+from somatlas.grid import Floats, Indices
+
+Model = SOM | OverMap
+
+
+def fitted_map(model: Model) -> SOM:
+    """Return the fitted map that `model` is, or holds."""
+    if not isinstance(model, Model):
+        tree = isinstance(model, HierarchicalSOM)
+        raise TypeError(
+            "Expected a fitted SOM, or an estimator that holds one as som_; got "
+            f"{type(model).__name__}."
+            + " plot.hierarchy draws a whole tree, and its maps_ hold single maps."
+            * tree
+        )
+    check_is_fitted(model)
+    return model.som_ if isinstance(model, OverMap) else model
+
+
+def clustering_of(
+    model: Model, clustering: Clustering | None, finder: ClusterFinder | None = None
+) -> Clustering:
+    """Return `clustering`, checked; by default the model's own, or else ``som.cluster()``."""
+    som = fitted_map(model)
+    if clustering is not None:
+        neuron_labels(som, clustering)
+        return clustering
+    return model.clustering_ if isinstance(model, SOMClustering) else (finder or som).cluster()
+
+
+def neuron_labels(som: SOM, clustering: Clustering) -> Indices:
+    """Return the cluster of each neuron, after checking that they are of this map."""
+    if not isinstance(clustering, Clustering) or clustering.neuron_labels.shape != som.grid_.shape:
+        raise ValueError("Pass a clustering of this map, as som.cluster() returns it.")
+    return clustering.neuron_labels.ravel()
+
+
+@dataclass(frozen=True)
+class PlacedRows:
+    """Rows whose neurons are known. Passed as `X`, they are not searched for again.
+
+    They may be an even sample of a table of `total` rows: `numbers` then says which, and `hits`
+    still counts the whole table.
+    """
+
+    table: Table
+    neurons: Indices
+    hits: Indices
+    total: int
+    numbers: Indices | None = None
+
+    @property
+    def sample_note(self) -> str:
+        """How the rows relate to the whole table; empty if they are all of it."""
+        count, total = len(self.neurons), self.total
+        if count == total:
+            return ""
+        return f"an even sample of {count:,} of the {total:,} rows. Hits count them all."
+
+
+def place(som: SOM, X: Any) -> PlacedRows:
+    """Read the rows `X` and search for them, unless that has been done."""
+    if isinstance(X, PlacedRows):
+        return X
+    table = read_table(X)
+    neurons = neurons_of(som, table)
+    return PlacedRows(table, neurons, maps.hits(neurons, som.grid_.n_neurons), len(neurons))
+
+
+def neurons_of(model: SOM | HierarchicalSOM, X: Any) -> Indices:
+    """Return the neuron of each row of `X`, or of each training row."""
+    if isinstance(X, PlacedRows):
+        return X.neurons
+    return model.labels_ if X is None else as_array(model.predict(X))
+
+
+def one_target(y: Any, count: int, marks: str) -> Floats:
+    """Return `y` as the one column of numbers that colours the `marks`."""
+    values = read_targets(y, count).reshape(count, -1)
+    if values.shape[1] != 1:
+        raise ValueError(f"{marks} take their colour from one column of y, not {values.shape[1]}.")
+    return values[:, 0]
