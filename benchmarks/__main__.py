@@ -7,6 +7,7 @@ import torch
 
 from benchmarks import (
     applications,
+    calls,
     footprint,
     gpu,
     layer,
@@ -24,7 +25,7 @@ SECTIONS = {
     for section in (
         *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
-        *(sizes.growing, sizes.hierarchy, layer.layer, projections.projections),
+        *(sizes.growing, sizes.hierarchy, layer.layer, calls.calls, projections.projections),
         *(scale.memmap, scale.stream, scale.ranks),
         *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper),
         *(quality.quality_table, quality.figure),

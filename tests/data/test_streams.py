@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -211,3 +212,41 @@ def test_memory_does_not_grow_with_the_table(kind, tmp_path, rng):
     assert peak < rows.nbytes / 3
     flat = som.codebook_.reshape(16, -1)
     assert error == pytest.approx(reference.distances(rows[:3000], flat).min(axis=1).mean(), 0.01)
+
+
+def test_rows_that_the_first_pass_dropped_are_checked():
+    for value, message in ((np.nan, "drop_last"), (np.inf, "infinity")):
+
+        class Late(Chunks):
+            def __iter__(self, value=value):
+                self.rows = X.copy()
+                self.rows[5000, 1] = value if self.passes >= 2 else 0
+                return super().__iter__()
+
+        with pytest.raises(ValueError, match=message):
+            SOM(n_epochs=2).fit(Late(X))
+
+
+def test_chunks_that_could_be_misread_are_refused(digits):
+    with pytest.raises(ValueError, match="column by column"):
+        SOM().fit(DataLoader(X.tolist(), batch_size=30))
+    with pytest.raises(ValueError, match="a dict"):
+        SOM().fit(Chunks(X, form=lambda rows: {"x": rows}))
+    with pytest.raises(ValueError, match="such as an image"):
+        SOM().fit(list(digits.images))
+    with pytest.raises(ValueError, match="shuffling"):
+        SOM().fit(Chunks(X[:500], form=np.random.default_rng(0).permutation), sample_weight=Y[:500])
+    batch = pa.record_batch(list(X.T), names=NAMES)
+    with pytest.raises(ValueError, match="same columns"):
+        SOM().fit([batch, batch.select(NAMES[::-1])])
+
+
+def test_a_few_heavy_rows_reach_every_sample(rng):
+    rows, weights = rng.normal(size=(40_000, 4)), np.ones(40_000)
+    rows[::4000], weights[::4000] = rng.normal(0, 20, (10, 4)), 4000
+    rows[1::1000] = np.nan
+    whole, streamed = (
+        SOM((20, 20)).fit(source, sample_weight=weights).quantization_error(rows, weights)
+        for source in (rows, Chunks(rows))
+    )
+    assert streamed < 1.15 * whole

@@ -86,6 +86,7 @@ def together(rank):
         "same parameters": fit_own(shape=(7, 9 + rank)),
         "one value per row": fit_own(weights=[1, 2] if rank else None),
         "verbose must be": fit_own(verbose="loud" if rank else False),
+        "faiss": fit_own(metric="manhattan", search_backend="faiss" if rank else "auto"),
         "no rows on any rank": fit_own(own[:0]),
         "no row to train on": fit_own(weights=0),
         "algorithm='batch'": fit_own(algorithm="online"),

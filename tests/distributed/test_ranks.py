@@ -71,7 +71,7 @@ def test_an_epoch_costs_one_all_reduce(ranks):
 
 def test_bad_input_on_one_rank_raises_on_both(ranks):
     for results in ranks:
-        assert len(results["errors"]) == 10
+        assert len(results["errors"]) == 11
         for cause, error in results["errors"].items():
             assert cause in str(error)
     assert str(ranks[0]["errors"]["infinity"]).startswith("The fit failed on rank 1")

@@ -127,7 +127,21 @@ def test_everything_takes_it_as_a_map(wine, tmp_path):
     assert isinstance(som.set_output(transform="pandas").transform(X), pd.DataFrame)
 
 
-@pytest.mark.parametrize("params", [{"tau": 2}, {"max_neurons": 3}, {"min_gain": -1}], ids=str)
+@pytest.mark.parametrize(
+    "params", [{"tau": 2}, {"sigma_final": 0}, {"max_neurons": 3}, {"min_gain": -1}], ids=str
+)
 def test_bad_parameters_are_named(params):
     with pytest.raises(ValueError, match=f"{next(iter(params))} must be"):
         GrowingSOM(**params).fit(rectangle(0))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_far_rows_that_a_sample_misses_do_not_fake_tau(seed):
+    rng = np.random.default_rng(seed)
+    spiked = rng.random((4000, 2))
+    spiked[7] = 99_999
+    for X in (spiked, rng.lognormal(0, 3, (20_000, 2))):
+        som = GrowingSOM(scale="standard").fit(X)
+        alone = SOM((1, 1), scale="standard").fit(X)
+        reached = som.quantization_error(X) < 0.11 * alone.quantization_error(X)
+        assert reached or som.stopped_by_ != "tau"

@@ -165,3 +165,9 @@ def test_the_picture_nests_each_leaf_in_its_top_neuron(topology, digits):
     plt.close("all")
     with pytest.raises(TypeError, match="needs a HierarchicalSOM"):
         plot.hierarchy(tree.maps_[()])
+
+
+def test_one_wild_row_does_not_flatten_the_tree(rng):
+    X = rng.random((4000, 2))
+    clean = HierarchicalSOM().fit(X).score(X)
+    assert HierarchicalSOM().fit(np.r_[X, [[99_999, 99_999]]]).score(X) > 1.3 * clean

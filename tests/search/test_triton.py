@@ -270,6 +270,7 @@ def test_every_variant_compiles(capability, instruction, monkeypatch):
 def test_nothing_waits_for_the_device(metric, monkeypatch):
     """Tensors on the meta device have no values, so reading one raises."""
     monkeypatch.setattr(tensor_cores, "_launch", lambda *_, **__: None)
+    monkeypatch.setattr(TritonSearch, "_check_variant", lambda *_: None)  # only a first call waits
     meta = torch.device("meta")
     ones = torch.ones(3, dtype=torch.float64, device=meta)
     built = Metric.build(metric, ones, ones, ones)
@@ -311,3 +312,14 @@ def test_running_out_of_memory_is_not_held_against_the_kernels(rng, monkeypatch)
     with pytest.raises(torch.OutOfMemoryError):
         matches(rng.normal(size=(5, 3)), rng.normal(size=(*SHAPE, 3)))
     assert not tensor_cores._verdicts
+
+
+def test_each_compilation_is_checked_on_its_first_rows(rng, monkeypatch):
+    def wrong(search, chunk, second):
+        return search._plain.match(chunk._replace(values=chunk.values.flip(0)), second)
+
+    tensor_cores._verdicts[DEVICE] = True
+    monkeypatch.setattr(tensor_cores, "_checked", set())
+    monkeypatch.setattr(TritonSearch, "_match", wrong)
+    with pytest.warns(RuntimeWarning, match="disagree"):
+        assert_follows_the_reference(rng.normal(size=(5, 3)), rng.normal(size=(*SHAPE, 3)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -29,6 +29,12 @@ def read_input(X: Any, repeatedly: bool = False) -> Table:
         return read_table(X)
     if repeatedly and isinstance(X, Iterator):
         raise ValueError(ONE_SHOT)
+    shapes = {getattr(chunk, "shape", ()) for chunk in X} if isinstance(X, list | tuple) else set()
+    if len(shapes) == 1 and len(set(*shapes)) == 1 and len(X) > 1:
+        raise ValueError(
+            f"X is a list of {len(X):,} square tables. If each is one row, such as an image, pass "
+            "np.reshape(X, (len(X), -1)); if they are chunks of rows, np.concatenate(X)."
+        )
     stream = Stream(X)
     return replace(stream.first, values=stream.head, stream=stream)
 
@@ -49,7 +55,21 @@ class Stream:
 
     def __iter__(self) -> Iterator[Values]:
         begun, self._begun = self._begun, None
-        return begun or self._blocks(_tables(self._source))
+        return begun or self._again()
+
+    def require_order(self, block: Values | None = None) -> None:
+        """Refuse a source whose first `block`, by default of a new pass, is not as it was."""
+        if block is None:
+            block = self.head if isinstance(self._source, Iterator) else next(self._again())
+        now, before = (torch.as_tensor(rows[:64]).nan_to_num() for rows in (block, self.head))
+        if not now.equal(before):
+            raise ValueError(
+                "X yields its rows in another order on each pass, so sample_weight cannot be "
+                "matched to them. Turn its shuffling off."
+            )
+
+    def _again(self) -> Iterator[Values]:
+        return self._blocks(_tables(self._source))
 
     def _blocks(self, tables: Iterator[Table]) -> Iterator[Values]:
         parts: list[Values] = []
@@ -97,18 +117,23 @@ def drain(parts: list[Any]) -> Values:
 
 def _tables(source: Iterable[Any]) -> Iterator[Table]:
     for chunk in source:
-        # A DataLoader yields [X] or [X, y].
-        paired = isinstance(chunk, list | tuple) and chunk and hasattr(chunk[0], "shape")
-        paired = paired and len(chunk[0].shape) >= 2
+        first = chunk[0] if isinstance(chunk, list | tuple) and chunk else None
+        if isinstance(chunk, Mapping) or (isinstance(first, Tensor) and first.ndim == 1):
+            raise ValueError(
+                "Each chunk of X must be a (rows, features) table, or a tuple that starts with "
+                "one, but this is a dict or a list of vectors. A DataLoader makes such lists, "
+                "column by column, of rows that are lists: give it a tensor, or a collate_fn."
+            )
+        paired = len(getattr(first, "shape", ())) >= 2  # a DataLoader yields [X] or [X, y]
         try:
-            yield read_table(chunk[0] if paired else chunk, "Each chunk of X")
+            yield read_table(first if paired else chunk, "Each chunk of X")
         except NoRowsError:
             continue
 
 
 def _copy(values: Values, like: Values) -> Values:
     dtype = working_dtype(values)
-    if isinstance(like, Tensor):
+    if isinstance(like, Tensor) and like.device.type != "mps":  # which has no float64
         return torch.asarray(values, dtype=dtype, device=like.device, copy=True)
     values = values.cpu().numpy() if isinstance(values, Tensor) else values
     return np.array(values, np.float32 if dtype == torch.float32 else np.float64, order="C")

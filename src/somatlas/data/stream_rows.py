@@ -22,7 +22,7 @@ from somatlas.grid import Floats, Indices
 class StreamRows(Rows):
     """Rows that can only be passed over, block by block. Samples come from a `pool` of them."""
 
-    pool: tuple[Values, Indices] | None = None  # an even draw of the rows, and their numbers
+    pool: tuple[Values, Floats | None] | None = None  # rows, and the weight that each stands for
     weigh: Callable[[Rows], Floats | None] | None = None  # replaces the weights of a block
 
     def __len__(self) -> int:
@@ -36,7 +36,16 @@ class StreamRows(Rows):
             span = slice(start, start + len(block))
             if self.weights is not None:
                 self._require_weights_fit(block, span)
-            yield self._part(block, span, start)
+            part = self._part(block, None if self.weights is None else self.weights[span], start)
+            # A loader that shuffles and drops its last batch brings rows that no survey has seen.
+            if self.gaps is not None:
+                gapped = list(replace(part.raw(), gaps=None).map(lambda chunk: chunk.gaps))
+                if any(gapped) and not self.gaps:
+                    raise ValueError(
+                        "X yields missing values that its first pass did not have. It must yield "
+                        "the same rows on each pass; on a DataLoader, turn drop_last off."
+                    )
+            yield part
             start = span.stop
 
     def gather(
@@ -53,18 +62,22 @@ class StreamRows(Rows):
         """Count the rows in a pass, keeping all if they are few, and otherwise a pool."""
         if self.pool is not None:
             return self
-        rng, share = np.random.default_rng(0), 1.0
-        kept: list[tuple[Any, Indices]] = []
+        # A row stays while its key is under a falling limit, so heavy rows stay longest.
+        rng, limit = np.random.default_rng(0), np.inf
+        kept: list[tuple[Any, Floats, Floats]] = []
         for part in self.parts():
-            drawn = np.flatnonzero(rng.random(len(part)) < share)
-            kept.append((part.table.values[drawn], part.start + drawn))
-            if sum(values.nbytes for values, _ in kept) > 2 * stream.BLOCK_BYTES:
-                share /= 2
-                kept = [(v[half], i[half]) for v, i in kept for half in [rng.random(len(i)) < 0.5]]
-        values, index = stream.drain([v for v, _ in kept]), np.concatenate([i for _, i in kept])
-        if share == 1:
-            return replace(self._part(values, index), team=self.team)
-        return replace(self, pool=(values, index))
+            weights = np.ones(len(part)) if part.weights is None else part.weights
+            keys = rng.random(len(part)) / weights.clip(min=1e-300)
+            kept.append(_under(limit, part.table.values, weights, keys))
+            if sum(values.nbytes for values, _, _ in kept) > 2 * stream.BLOCK_BYTES:
+                limit = np.median(np.concatenate([keys for _, _, keys in kept]))
+                kept = [_under(limit, *piece) for piece in kept]
+        values = stream.drain([piece[0] for piece in kept])
+        weights = np.concatenate([piece[1] for piece in kept])
+        if limit == np.inf:
+            return replace(self._part(values, self.weights), team=self.team)
+        stand_for = np.where(weights > 0, np.maximum(weights, 1 / limit), 0)
+        return replace(self, pool=(values, None if self.weights is None else stand_for))
 
     def sample(self, count: int, rng: np.random.Generator) -> Rows:
         """Return `count` rows drawn evenly from the pool, or all of it if there are no more."""
@@ -74,12 +87,13 @@ class StreamRows(Rows):
 
     def without(self, lost: Indices, deciding: Tensor) -> Rows:
         """Give weight 0 to the rows `lost`, which have none of the `deciding` features."""
-        if self.weights is not None:
-            return super().without(lost, deciding)
 
         def weigh(part: Rows) -> Floats | None:  # by content: a loader may shuffle on every pass
             return survey(replace(part, prepare=self.prepare), deciding)[0].weights
 
+        if self.weights is not None:
+            weights = super().without(lost, deciding).weights
+            return replace(self, weigh=weigh, weights=weights, known=None)
         left = self.own.active - len(lost)
         return replace(self, weigh=weigh, known=(Count(left, left, True),) * self.team.size)
 
@@ -101,11 +115,11 @@ class StreamRows(Rows):
         assert self.table.stream is not None
         return self.table.stream
 
-    def _part(self, values: Values, index: slice | Indices, start: int = 0) -> Rows:
+    def _part(self, values: Values, weights: Floats | None, start: int = 0) -> Rows:
         part = Rows(
             replace(self.table, values=values),
             self.device,
-            None if self.weights is None else self.weights[index],
+            weights,
             self.prepare,
             self.gaps,
             start=start,
@@ -121,9 +135,9 @@ class StreamRows(Rows):
                 f"{self._stream.length or 'more'} rows. Pass one value per row."
             )
         if not span.start:
-            now, before = (torch.as_tensor(b[:64]).nan_to_num() for b in (block, self.table.values))
-            if not now.equal(before):
-                raise ValueError(
-                    "X yields its rows in another order on each pass, so sample_weight cannot be "
-                    "matched to them. Turn its shuffling off."
-                )
+            self._stream.require_order(block)
+
+
+def _under(limit: float, values: Any, weights: Floats, keys: Floats) -> tuple[Any, Floats, Floats]:
+    index = np.flatnonzero(keys < limit)
+    return values[index], weights[index], keys[index]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,6 +89,8 @@ def read_table(X: Any, name: str = "X") -> Table:
             f"{name} must be one table here, not chunks of one. Pass an array, a frame or a memory "
             "map, or make this call for each chunk."
         )
+    if type(X).__module__.startswith("pyarrow") and hasattr(X, "column_names"):
+        X = import_module("polars").from_arrow(X)
     if isinstance(X, Tensor):
         table = Table(X, _from_tensor(X))
     elif _is_frame(X, "pandas"):

@@ -86,7 +86,8 @@ random_state, verbose
         return super()._map_params() | {"shape": (2, 2)}
 
     def _settings(self, n_features: int, names: Any = ()) -> Settings:
-        return replace(super()._settings(n_features, names), growth=Growth.parse(vars(self)))
+        growth = Growth.parse(vars(self))
+        return replace(super()._settings(n_features, names), growth=growth)
 
     def _adopt(self, codebook: Any, trained: Trained, features: dict[str, Any]) -> None:
         reason = trained.outcome or getattr(self, "stopped_by_", None)

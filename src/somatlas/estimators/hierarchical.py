@@ -43,7 +43,7 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         Each map grows until its quantization error is this share of a one-neuron map's.
     tau_depth : float, default=0.02
         A neuron's rows are too varied if the sum of their distances to their mean is above this
-        share of the same sum for all rows.
+        share of all rows' distances to their median, with the furthest 1% clipped.
     split_groups : bool, default=True
         They are also too varied, however close, if they fall into groups with a gap between them.
     max_depth : int, default=4
@@ -149,7 +149,7 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         return table.result(self._per_leaf(table, lambda _, __, leaves: leaves, (), torch.int64))
 
     def paths(self, X: Any) -> Any:
-        """Return the (n, depth_) neuron of each row at each level, and -1 below its leaf."""
+        """Return each row's neuron at each of the `depth_` levels, and -1 below its leaf."""
         table = self._checked(X)
         padded = [(*path, *[-1] * (self.depth_ - len(path))) for path in (*self.leaves_, ())]
         leaves = torch.as_tensor(self.predict(table)).cpu()
@@ -173,6 +173,10 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
 
         with own_threads():
             return self._per_leaf(self._checked(X), distance, ()).nanmean().item()
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return minus the quantization error."""
+        return -self.quantization_error(X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -29,6 +29,8 @@ def read_rows(
     if sample_weight is not None:
         count = len(table.values) if whole else np.prod(np.shape(sample_weight), dtype=int)
         weights = read_weights(sample_weight, count, "sample_weight", "row", team.size > 1)
+        if whole and table.stream is not None:
+            table.stream.require_order()
     chosen = choose_device(device, table.values, n_neurons)
     chosen, screen = (CPU, chosen) if chosen.type == "mps" else (chosen, None)
     return (Rows if whole else StreamRows)(table, chosen, weights, screen=screen, team=team)

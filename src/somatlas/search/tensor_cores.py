@@ -35,6 +35,8 @@ _LAUNCHES = {
     "decide": {"ROWS": 16, "TILE": _TILE, "num_warps": 4},
 }
 
+_DISAGREES = "its results disagree with the torch search"
+_checked: set[tuple[Any, ...]] = set()
 _verdicts: dict[torch.device, bool] = {}
 _lock = threading.RLock()
 
@@ -66,12 +68,28 @@ class TritonSearch(Search):
         # With gaps, an angle needs each prototype normalised afresh for each row.
         if _verdicts.get(device, True) and not (self.metric.angular and chunk.gaps):
             try:
+                self._check_variant(chunk, second)
                 return self._match(chunk, second)
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # Triton, its compilers and the driver share no base class
                 _give_up(device, error)
         return self._plain.match(chunk, second)
+
+    def _check_variant(self, chunk: Chunk, second: bool) -> None:
+        """Raise unless a compilation that has not run yet agrees with torch on a few rows."""
+        shape = chunk.values.shape[1], len(self._tiles) > 2
+        variant = self.prototypes.device, self.metric.name, chunk.gaps, second, *shape
+        if variant in _checked:
+            return
+        few = chunk._replace(values=chunk.values[:16])
+        ours, plain = (
+            self.costs(few.values, few.gaps, torch.stack(found[:2], dim=1) % len(self.prototypes))
+            for found in (self._match(few, second), self._plain.match(few, second))
+        )
+        if not torch.allclose(ours, plain, rtol=1e-9, atol=1e-24 * self.metric.angular):
+            raise ArithmeticError(_DISAGREES)
+        _checked.add(variant)
 
     def _match(self, chunk: Chunk, second: bool) -> Matches:
         n_tiles, n_features, _ = self._tiles.shape
@@ -169,7 +187,7 @@ def _check(device: torch.device) -> None:
         search._match(chunk, True), search._plain.match(chunk, True), strict=True
     ):
         if not torch.allclose(ours, plain, rtol=1e-12, atol=0):
-            raise ArithmeticError("its results disagree with the torch search")
+            raise ArithmeticError(_DISAGREES)
 
 
 def _give_up(device: torch.device, error: Exception) -> None:

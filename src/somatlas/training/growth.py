@@ -16,7 +16,7 @@ from somatlas.grid import Floats, Grid, shared_grid
 from somatlas.metrics import Metric
 from somatlas.search.contract import Tally
 from somatlas.search.sweep import tally_rows
-from somatlas.training.plan import auto_epochs
+from somatlas.training.plan import Epoch, auto_epochs
 from somatlas.training.principal import Principal
 from somatlas.training.settings import Growth
 from somatlas.training.trained import Record
@@ -34,6 +34,7 @@ class _Round(NamedTuple):
     grid: Grid
     prototypes: Tensor
     sigma: float
+    sampled: bool
     error: float  # the QE of rows that its last update did not see, as a share of one neuron's
 
 
@@ -55,7 +56,12 @@ class GrowingTrainer(BatchTrainer):
         self.grid = shared_grid(last.grid.shape, self.grid.topology)
         plan = auto_epochs(self.settings, self.grid, rows.n_counted)
         narrow = (epoch for epoch in plan if epoch.sigma <= _FINISHING * plan[-1].sigma)
-        plan = [epoch._replace(grid=self.grid, spacing=1.0) for epoch in narrow]
+        plan = [
+            Epoch(self.grid, e.sigma, 1.0, e.sample, e.heskes)
+            if last.sampled
+            else Epoch(self.grid, e.sigma)
+            for e in narrow
+        ]
         self.progress.expect(self._pairs(plan) + len(rows) * self.grid.n_neurons)
         yield from self._run(plan)
 
@@ -69,30 +75,34 @@ class GrowingTrainer(BatchTrainer):
         spacing = math.sqrt(shared_grid((1, 1), self.grid.topology).period[1])  # by a cell's area
 
         @cache
-        def samples(count: int) -> tuple[Rows, Rows, float]:
+        def samples(count: int | None) -> tuple[Rows, Rows, float]:
             """Return rows to learn from, rows to judge by, and their QE on one neuron."""
-            pair = (
-                (rows, rows) if rows.n_counted <= _FEW_ROWS else rows.two_samples(count, self.rng)
-            )
-            search = self._search_class(shared_grid((1, 1)), metric, centre, len(pair[1]))
-            return *pair, tally_rows(search, pair[1]).errors()[0]
+            learned, judged = rows.two_samples(count, self.rng) if count else (rows, rows)
+            search = self._search_class(shared_grid((1, 1)), metric, centre, len(judged))
+            return learned, judged, tally_rows(search, judged).errors()[0] or 1.0
 
+        sampling = rows.n_counted > _FEW_ROWS
         # Under a narrow kernel a new neuron lands between clusters, and takes epochs to find rows.
         settles_slowly = (self.settings.sigma_final or 1) < 0.5
         rounds: list[_Round] = []
         while True:
             self.grid = shared_grid(grid.shape, self.grid.topology)  # for a callback that stops
-            learned, judged, spread = samples(
-                min(_sample_size(grid.n_neurons), rows.n_counted // 2)
-            )
+            count = min(_sample_size(grid.n_neurons), rows.n_counted // 2)
+            learned, judged, spread = samples(count if sampling else None)
             sigma = self.settings.sigma_on(grid).final
             for _ in range(3 if not rounds or settles_slowly else 1):
                 self._update((yield from self._measure(grid, learned)), sigma, spacing)
             tally = yield from self._measure(grid, judged)
-            error = tally.errors()[0] / spread if spread else 0.0
-            rounds.append(_Round(grid, self.prototypes, sigma, error))
+            error = tally.errors()[0] / spread
+            overall = error
+            if error <= growth.tau and sampling:
+                whole = tally_rows(self.search(grid, len(rows)), rows)
+                overall = whole.errors()[0] / samples(None)[2]
+                if overall > _FACTOR * growth.tau:  # a few far rows decide it, which samples miss
+                    sampling, tally, error, rounds = False, whole, overall, []
+            rounds.append(_Round(grid, self.prototypes, sigma, sampling, error))
             larger = _larger(grid, _stretch(grid, metric, tally), most)
-            verdict = *_stop(growth, rounds, larger == grid), larger
+            verdict = *_stop(growth, rounds, overall <= growth.tau, larger == grid), larger
             self.outcome, kept, grid = rows.team.share(lambda: verdict)[0]  # noqa: B023
             if self.outcome:
                 return rounds[kept]
@@ -104,7 +114,7 @@ def _sample_size(n_neurons: int) -> int:
     return int(512 * 4 ** max(math.ceil(math.log(max(n_neurons, 1) / 48, 4)), 0))
 
 
-def _stop(growth: Growth, rounds: list[_Round], full: bool) -> tuple[str | None, int]:
+def _stop(growth: Growth, rounds: list[_Round], enough: bool, full: bool) -> tuple[str | None, int]:
     """Return the parameter that ends the growth, if any, and which round to keep."""
     last = rounds[-1]
     for back in (2, 1) if full else (2,):  # on clustered rows, one round alone can fail by chance
@@ -113,7 +123,7 @@ def _stop(growth: Growth, rounds: list[_Round], full: bool) -> tuple[str | None,
             steps = math.log(last.grid.n_neurons / before.grid.n_neurons, _FACTOR)
             if steps > 0.5 and last.error > before.error * (1 - growth.min_gain) ** steps:
                 return "min_gain", -1 - back
-    return "tau" if last.error <= growth.tau else "max_neurons" if full else None, -1
+    return "tau" if enough else "max_neurons" if full else None, -1
 
 
 def _stretch(grid: Grid, metric: Metric, tally: Tally) -> float:
@@ -128,7 +138,8 @@ def _stretch(grid: Grid, metric: Metric, tally: Tally) -> float:
     def spacing(means: Floats, counts: Floats) -> Any:
         weights = np.minimum(counts[1:], counts[:-1])
         distances = np.sqrt(np.nansum(np.square(means[1:] - means[:-1]), axis=2))
-        return (weights * distances).sum() / weights.sum()
+        # A geometric mean, which one far outlier cannot carry off.
+        return np.exp(np.nansum(weights * np.log(distances)) / weights.sum())
 
     with np.errstate(all="ignore"):
         means = totals[..., :d] / totals[..., d:] * gain.cpu().numpy()

@@ -11,7 +11,7 @@ import torch
 
 from somatlas.data.parameters import Reader
 from somatlas.data.preparation import TrainingData, apply_metric
-from somatlas.data.rows import Chunk, Rows
+from somatlas.data.rows import CPU, Chunk, Rows
 from somatlas.data.statistics import Bounds
 from somatlas.grid import Floats, Indices
 from somatlas.training.loop import overview, prepare, train_from
@@ -47,7 +47,7 @@ def grow_tree(settings: Settings, depth: Depth, rows: Rows) -> dict[Path, Traine
     with torch.inference_mode():
         data, principal = prepare(settings, rows)
         root = train_from(settings, data, principal)
-        allowed = depth.tau * _spreads(data, np.minimum(root.labels, 0), principal.mean[None])[0]
+        allowed = depth.tau * _bulk_spread(data)
         return {(): root, **dict(_below((), root, data, settings, depth, allowed))}
 
 
@@ -77,6 +77,15 @@ def _below(
         if child.memory.hits.count_nonzero() > 1 and (varied or _in_groups(own, child)):
             yield (*path, neuron), child
             yield from _below((*path, neuron), child, own, settings, depth, allowed)
+
+
+def _bulk_spread(data: TrainingData) -> float:
+    """Return the sum of the rows' distances to their median, which no few outliers inflate."""
+    sample = data.rows.sample(_JUDGED_ROWS, np.random.default_rng(0)).active()
+    values = sample.read(slice(0, len(sample))).values.cpu().double()
+    metric = data.metric.to(CPU)
+    distances = metric.distance(values, metric.normalize(values.nanmedian(dim=0).values))
+    return distances.clamp(max=distances.quantile(0.99)).mean().item() * data.rows.mass
 
 
 def _spreads(data: TrainingData, labels: Indices, centres: torch.Tensor) -> Floats:

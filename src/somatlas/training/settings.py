@@ -41,6 +41,8 @@ class Growth(NamedTuple):
     def parse(cls, params: Mapping[str, Any]) -> Growth:
         """Check `params`."""
         read = Reader(params)
+        if read.number("sigma_final", math.inf, "auto") == 0:
+            raise read.error("sigma_final", "above 0", ["auto"])
         most = min(read.whole("max_neurons", 4), MAX_NEURONS)
         return cls(read.number("tau", 1.0), most, read.number("min_gain", 1.0))
 

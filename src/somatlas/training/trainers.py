@@ -68,12 +68,9 @@ class Trainer(ABC):
         settings, data = self.settings, self.data
         last_pass = len(data.rows) * self.grid.n_neurons
         self.progress.expect(pairs + last_pass)
-        self._search_class = choose_search(
-            settings.search_backend,
-            data.metric,
-            data.rows,
-            last_pass + pairs * bool(searches),
-            searches + 1,
+        work = last_pass + pairs * bool(searches), searches + 1
+        self._search_class = data.rows.team.each(
+            lambda: choose_search(settings.search_backend, data.metric, data.rows, *work)
         )
         self.prototypes = initial_prototypes(settings.init, self.stage, data, principal, self.rng)
 
