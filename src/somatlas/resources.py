@@ -12,13 +12,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psutil
 import torch
-from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -112,14 +111,3 @@ def require_memory(n_bytes: int, what: str, remedy: str) -> None:
 
 class TooLargeError(MemoryError, ValueError):
     """The arguments ask for more memory than the machine has."""
-
-
-def single_threaded_libraries() -> AbstractContextManager[Any]:
-    """Keep scikit-learn's OpenMP loops on this thread: over neurons, more would only cost."""
-    limit: AbstractContextManager[Any] = _native_libraries().limit(limits=1, user_api="openmp")
-    return limit
-
-
-@cache
-def _native_libraries() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -252,3 +252,14 @@ def test_ordered_categories_keep_their_order(som, wine):
     y = pd.cut(wine.data["hue"], 3, labels=["low", "medium", "high"])
     texts = plot.classification_map(som, y=y).get_legend().get_texts()
     assert [text.get_text() for text in texts[:3]] == ["low", "medium", "high"]
+
+
+def test_a_long_trajectory_keeps_every_step(rng):
+    X = rng.normal(size=(25_000, 2)).cumsum(axis=0)
+    X[777] = np.nan
+    som = SOM((6, 6)).fit(X)
+    lines = plot.trajectory(som, X).collections[1].get_segments()
+    steps = np.concatenate([np.c_[line[:-1], line[1:]] for line in lines])
+    xy = som.embed(X)
+    assert len(lines) < 600
+    np.testing.assert_array_equal(steps, np.delete(np.c_[xy[:-1], xy[1:]], [776, 777], axis=0))

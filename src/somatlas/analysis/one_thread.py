@@ -6,11 +6,11 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-from somatlas.resources import own_threads, single_threaded_libraries
+from somatlas.resources import own_threads
 
 
 class _BlasLimit:
@@ -19,14 +19,10 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
 
-    @cached_property
-    def _blas(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
-
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limit = self._blas.limit(limits=1)
+                self._limit = _libraries().select(user_api="blas").limit(limits=1)
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -42,5 +38,11 @@ _LIMITS: dict[int, _BlasLimit] = {}  # by process: a forked child may inherit a 
 @contextmanager
 def on_this_thread() -> Iterator[None]:
     """Use no other thread. The products are small, and idle BLAS workers spin between them."""
-    with own_threads(), single_threaded_libraries(), _LIMITS.setdefault(os.getpid(), _BlasLimit()):
+    blas = _LIMITS.setdefault(os.getpid(), _BlasLimit())
+    with own_threads(), _libraries().select(user_api="openmp").limit(limits=1), blas:
         yield
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -14,6 +14,7 @@ from somatlas.analysis.clustering import Clustering
 from somatlas.data.table import read_table
 from somatlas.data.targets import as_array, is_categorical, target_names
 from somatlas.estimators.som import SOM
+from somatlas.grid import Floats
 from somatlas.plot import canvas
 from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.cells import draw_cells
@@ -22,6 +23,7 @@ from somatlas.plot.inputs import Model, fitted_map, one_target
 from somatlas.plot.maps import cluster_borders
 
 _UNLABELLED = "0.55"
+_JOINED_FROM, _JOINED_STEPS = 20_000, 50
 _RASTER_FROM = 5000  # marks; more make a vector file slow to open
 
 
@@ -129,7 +131,8 @@ def trajectory(
         "rasterized": len(xy) > _RASTER_FROM,
     }
     style = look | mpl.cbook.normalize_kwargs(style, LineCollection)
-    path = LineCollection(list(np.stack([start, end], axis=1)[whole]), array=time[whole], **style)
+    lines, times = _strokes(start[whole], end[whole], time[whole])
+    path = LineCollection(lines, array=times, **style)
     path.set_clim(0, max(len(xy) - 1, 1))
     axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.2))
     axes.add_collection(path, autolim=False)
@@ -149,6 +152,19 @@ def trajectory(
     canvas.add_colorbar(axes, path, "Row, from the circle to the square", whole=True)
     axes.set_title("Trajectory", **AS_TYPED)
     return axes
+
+
+def _strokes(start: Floats, end: Floats, time: Floats) -> tuple[list[Floats], Floats]:
+    """Return the steps as lines, with their times. Very many are joined, since each line costs."""
+    if len(time) <= _JOINED_FROM:
+        return list(np.stack([start, end], axis=1)), time
+    order = time.argsort(kind="stable")
+    start, end, time = start[order], end[order], time[order]
+    # A line of the most steps is still shorter than one colour of a colour map.
+    apart = (start[1:] != end[:-1]).any(axis=1) | (np.arange(1, len(time)) % _JOINED_STEPS == 0)
+    firsts = np.r_[0, np.flatnonzero(apart) + 1]
+    points = np.insert(end, firsts, start[firsts], axis=0)
+    return np.split(points, (firsts + np.arange(len(firsts)))[1:]), time[firsts]
 
 
 def _backdrop(som: SOM, ax: Any, clusters: Clustering | None, size: tuple[float, float]) -> Axes:
