@@ -14,7 +14,6 @@ aten = torch.ops.aten
 DEVICE = torch.device("lazy", 0)
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_META = torch._C.DispatchKey.Meta
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _TAKE_HOST_SCALARS = {aten.fill_, aten.masked_fill, aten.masked_fill_, *_INDEXING}
 # The host must read these results, their size or their error code before it can go on.
@@ -118,7 +117,8 @@ def _run(op, /, *args, **kwargs):
             return DeviceTensor(held)
         tensor = written[id(held)]
         if tensor.shape != held.shape:  # as after squeeze_
-            with torch._C._DisableTorchDispatch(), torch._C._IncludeDispatchKeyGuard(_META):
+            with torch._C._PreserveDispatchKeyGuard(), torch._C._DisableTorchDispatch():
+                torch._C._set_meta_in_tls_dispatch_include(True)
                 tensor.as_strided_(held.shape, held.stride(), held.storage_offset())
         return tensor
 

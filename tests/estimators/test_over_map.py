@@ -251,3 +251,27 @@ def test_accuracy_takes_labels_of_any_type():
     y[:10], y[10:15] = 7, 5
     assert model.score(X, y) == 0.5
     assert model.score(X, y, sample_weight=np.arange(30) >= 10) == 0.75
+
+
+def test_a_soft_sensor_s_std_counts_what_a_missing_sensor_would_have_explained(rng):
+    X = rng.normal(size=(3300, 3))
+    y = X[:, 0] + 2 * X[:, 1] + rng.normal(0, 0.1, len(X))
+    sensor, queries = JITLRegressor().fit(X[:3000], y[:3000]), X[3000:].copy()
+    whole = sensor.predict(queries)
+    queries[100:, 1] = np.nan
+    mean, std = sensor.predict(queries, return_std=True)
+    assert_allclose(mean[:100], whole[:100])
+    assert np.median(std[:100]) < 0.15
+    assert np.median(std[100:]) == pytest.approx(2, rel=0.2)
+    assert (np.abs(mean - y[3000:]) < 2 * std).mean() > 0.88
+
+
+def test_slips_with_one_row_or_a_column_s_name(wine):
+    X, y = wine.data, wine.target
+    sensor = JITLRegressor().fit(X, y)
+    assert sensor.partial_fit(X.iloc[[0]], 1.5).n_history_ == len(X) + 1
+    with pytest.raises(ValueError, match=r"frame.iloc\[\[i\]\]"):
+        sensor.predict(X.iloc[5])
+    for kind in ("metric", "classification"):
+        with pytest.raises(ValueError, match=r"table\['ash'\]"):
+            sensor.som_.build_map(kind, X, "ash")

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.analysis.projection import rebuild
 from somatlas.analysis.retrieval import RowIndex, query_chunk_size, retrieve_neurons
 from somatlas.data.rows import CHUNK_CELLS, CPU, Chunk, Rows, as_tensor
 from somatlas.grid import Floats, Indices
@@ -14,6 +13,7 @@ from somatlas.metrics import Metric
 from somatlas.search.contract import Search
 
 _CANDIDATES = 4  # rows retrieved for each neighbour kept
+_FOR_GAPS = 5  # times as many again for a query with gaps
 _CROWDED = 10  # times a neuron's fair share of the rows; of more, the latest serve
 _PENALTIES = tuple(10.0**power for power in (-6, -3, -2, -1.5, -1, -0.5, 0, 1, 3))
 
@@ -29,7 +29,8 @@ def predict_locally(
 ) -> Tensor:
     """Return (n, 2, targets): each query's prediction and its standard deviation.
 
-    `history` has no gaps; a query's are filled from its prototype.
+    `history` has no gaps. A query's model leaves out the features that the query lacks, so that
+    what they would have explained counts toward the error.
     """
     metric = search.metric.to(CPU)
     gain = metric.named("euclidean").gain
@@ -45,24 +46,22 @@ def predict_locally(
 
     def predict(raw: Chunk) -> Tensor:
         chunk = raw.prepared(rows.prepare)
-        neurons = retrieve_neurons(search, chunk, index, 1, wanted)
+        # A row with gaps may belong to states that lie far apart on the map.
+        gapped = raw.values.isnan().any(dim=1).cpu().numpy() if raw.gaps else False
+        neurons = retrieve_neurons(search, chunk, index, 1, wanted * np.where(gapped, _FOR_GAPS, 1))
         found = np.flatnonzero(neurons[:, 0] >= 0)
         result = torch.full((len(neurons), 2, targets.shape[1]), torch.nan, dtype=torch.float64)
-        values = raw.values
-        if raw.gaps:
-            best = as_tensor(neurons[:, 0], values.device)
-            values = torch.where(values.isnan(), rebuild(search, values, best), values)
-        queries, values = chunk.values.cpu(), values.cpu()
+        queries, values = chunk.values.cpu(), raw.values.cpu()
         for start in range(0, len(found), step):
             part = found[start : start + step]
             nearest, distances = _nearest_rows(
                 metric, queries[part], past, index, neurons[part], count
             )
-            offsets = (past[nearest] - values[part, None]).mul_(gain)
+            offsets = (past[nearest] - values[part, None]).mul_(gain).nan_to_num_(0.0)
             result[part] = _ridge(offsets, outcomes[nearest], distances, alpha, steepness)
         return result.to(rows.device)
 
-    size = query_chunk_size(1, wanted, search.grid.n_neurons)
+    size = query_chunk_size(1, _FOR_GAPS * wanted, search.grid.n_neurons)
     if rows.device == CPU:  # the models are fitted there anyway; a GPU hands over many at a time
         size = min(size, step)
     return rows.raw().gather(predict, (2, targets.shape[1]), size=size)

@@ -61,7 +61,7 @@ class LazyRowIndex:
 
 
 def retrieve_neurons(
-    search: Search, chunk: Chunk, index: RowIndex, order: int, min_samples: int
+    search: Search, chunk: Chunk, index: RowIndex, order: int, min_samples: int | Indices
 ) -> Indices:
     """Return a line of neurons for each query, padded with -1.
 

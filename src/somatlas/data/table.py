@@ -103,10 +103,14 @@ def read_table(X: Any, name: str = "X") -> Table:
     if shape[:1] == (0,):
         raise NoRowsError(f"{name} has no rows: 0 sample(s) (shape={shape}). Pass at least one.")
     if len(shape) != 2:
+        remedy = (
+            "frame.iloc[[i]] for one row, or frame[[name]] for one feature"
+            if hasattr(X, "iloc")
+            else "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row, or "
+            "X.reshape(-1, X.shape[-1]) for an image"
+        )
         raise ValueError(
-            f"{name} must be a 2D table, got shape {shape}. Reshape your data: "
-            "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row, or "
-            "X.reshape(-1, X.shape[-1]) for an image."
+            f"{name} must be a 2D table, got shape {shape}. Reshape your data: {remedy}."
         )
     if shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ def as_array(y: Any) -> NDArray[Any]:
     """Return a column or a table as NumPy, by position, whatever its index."""
     if isinstance(y, Tensor):
         return (y.float() if y.dtype == torch.bfloat16 else y).detach().cpu().numpy()
+    if isinstance(y, str):
+        raise ValueError(f"y must hold a value for each row, not a name. Pass table[{y!r}].")
     values = np.asarray(y)
     # NumPy would turn the numbers and gaps of a list into text, to match its other items.
     mixed = isinstance(y, list | tuple) and values.dtype.kind == "U" and values.ndim == 1
@@ -27,6 +30,7 @@ def as_array(y: Any) -> NDArray[Any]:
 
 def read_targets(y: Any, count: int) -> Floats:
     """Return `count` rows of numeric targets, (n,) or (n, k) as given; NaN is a missing target."""
+    y = as_array(y)[None] if isinstance(y, Real) else y
     one_column = not hasattr(y, "columns") and as_array(y).ndim == 1
     if one_column:
         y = y.to_frame() if hasattr(y, "to_frame") else as_array(y)[:, None]

@@ -145,8 +145,8 @@ def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal)
             widest = data.rows.table.column_name(int(spreads.argmax()))
             warnings.warn(
                 f"The spread of {widest} is {ratio:,.0f} times the median column's, so it will "
-                'shape the map almost alone. Pass scale="standard" unless the columns share a '
-                "unit.",
+                'shape the map almost alone. Use SOM(scale="standard"), also as an '
+                "estimator's som, unless the columns share a unit.",
                 ScaleWarning,
                 stacklevel=5,
             )
