@@ -257,6 +257,14 @@ class Grid:
         return np.where(inside, row * self.shape[1] + site // self._stride, -1)
 
 
+def snake(shape: tuple[int, int], height: int) -> Indices:
+    """Return the neurons column by column along bands of rows, so that each run is compact."""
+    row, col = np.indices(shape).reshape(2, -1)
+    band = row // height
+    order: Indices = np.lexsort((row, np.where((band[-1] - band) % 2, -col, col), band))
+    return order
+
+
 def shared_grid(shape: tuple[int, int], topology: str = "rectangular", pbc: bool = False) -> Grid:
     """Return a grid, reusing the tables of a recent equal one if it is small."""
     build = _recent_grid if shape[0] * shape[1] <= 20_000 else Grid

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from somatlas import SOM
-from somatlas.data.rows import CPU, Chunk
+from somatlas.data.devices import CPU
+from somatlas.data.rows import Chunk
 from somatlas.estimators import inputs, som
 from somatlas.grid import Grid
 from somatlas.metrics import Metric

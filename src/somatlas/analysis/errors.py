@@ -12,10 +12,11 @@ from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from somatlas.analysis.maps import adjacency
-from somatlas.data.rows import Chunk, Rows, as_tensor
+from somatlas.data.devices import as_tensor, scratch_cells
+from somatlas.data.rows import Chunk, Rows
 from somatlas.grid import Floats, Indices
 from somatlas.metrics import Metric
-from somatlas.search.contract import Matches, Search, error_sums, mean_errors, scratch_cells
+from somatlas.search.contract import Matches, Search, error_sums, mean_errors
 from somatlas.search.sweep import chunk_size
 
 _PATH_CELLS = 2**22

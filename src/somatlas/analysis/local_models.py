@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from somatlas.analysis.retrieval import RowIndex, query_chunk_size, retrieve_neurons
-from somatlas.data.rows import CHUNK_CELLS, CPU, Chunk, Rows, as_tensor
+from somatlas.data.devices import CHUNK_CELLS, CPU, as_tensor
+from somatlas.data.rows import Chunk, Rows
 from somatlas.grid import Floats, Indices
 from somatlas.metrics import Metric
 from somatlas.search.contract import Search

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from somatlas.analysis.errors import neighbor_distances
-from somatlas.data.rows import Chunk, Rows, as_tensor
+from somatlas.data.devices import as_tensor, scratch_cells
+from somatlas.data.rows import Chunk, Rows
 from somatlas.resources import require_memory
-from somatlas.search.contract import Matches, Search, scratch_cells
+from somatlas.search.contract import Matches, Search
 from somatlas.search.sweep import chunk_size, per_row
 
 _CELL_MARGIN = 0.49  # of the step to a neighbour: just inside the cell, never on its border

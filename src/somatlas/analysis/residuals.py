@@ -9,9 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.rows import as_tensor
+from somatlas.data.devices import as_tensor, scratch_cells
 from somatlas.grid import Floats
-from somatlas.search.contract import scratch_cells
 
 _MOST_CORRELATED = 1000  # features; beyond this, each is judged on its own
 _UNSEEN_SPREADS = 6

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from somatlas.analysis.maps import group_order, hits
-from somatlas.data.rows import CHUNK_CELLS, Chunk
+from somatlas.data.devices import CHUNK_CELLS, scratch_cells
+from somatlas.data.rows import Chunk
 from somatlas.grid import Indices
-from somatlas.search.contract import Search, scratch_cells
+from somatlas.search.contract import Search
 
 MODES = ("bmu_only", "bmu_neighborhood", "bmu_neighborhood_knn")
 

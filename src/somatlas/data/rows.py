@@ -6,16 +6,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
 
-from somatlas.data.devices import CPU as CPU
-from somatlas.data.devices import spare_bytes
+from somatlas.data.devices import CPU, as_tensor, scratch_cells, spare_bytes
 from somatlas.data.table import Table, working_dtype
 from somatlas.data.team import ALONE, Team
 from somatlas.grid import Floats, Indices
@@ -24,8 +21,6 @@ from somatlas.resources import ordered_map
 R = TypeVar("R")
 
 LARGEST_VALUE = 1e150  # squares must not overflow
-CHUNK_CELLS = 2**18  # a chunk and a few temporaries of its size stay in cache
-DEVICE_CHUNK_CELLS = 2**25
 
 
 class Chunk(NamedTuple):
@@ -133,9 +128,7 @@ class Rows:
 
     def map(self, task: Callable[[Chunk], R], size: int | None = None) -> Iterator[R]:
         """Yield ``task(chunk)`` for every chunk of `size` rows, in order."""
-        each, cells = (
-            (ordered_map, CHUNK_CELLS) if self.device == CPU else (map, DEVICE_CHUNK_CELLS)
-        )
+        each, cells = ordered_map if self.device == CPU else map, scratch_cells(self.device)
         for part in self.parts():
             spans = part.spans(size or max(cells // self.n_features, 1))
             yield from each(lambda span, part=part: task(part.read(span)), spans)  # type: ignore[misc]
@@ -290,11 +283,3 @@ class Rows:
                 f"{self.table.column_name(column)}. Replace it with NaN to mark it as missing."
             )
         return gaps
-
-
-def as_tensor(array: NDArray[Any], device: torch.device) -> Tensor:
-    """Return `array` on `device`, sharing its memory on the CPU. The result is only to be read."""
-    if min(array.strides) < 0:  # torch has no reversed views, even of a single row
-        array = array.copy()
-    tensor = torch.from_numpy(array) if array.flags.writeable else from_dlpack(array)
-    return tensor if device == CPU else tensor.to(device)

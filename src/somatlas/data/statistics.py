@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.data.rows import CPU, Chunk, Count, Rows
+from somatlas.data.devices import CPU
+from somatlas.data.rows import Chunk, Count, Rows
 from somatlas.grid import Floats
 
 SCALES = ("standard", "minmax", "robust")

@@ -14,6 +14,7 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 from somatlas.analysis.maps import class_counts
 from somatlas.data.table import Table, read_table
 from somatlas.data.targets import as_array, read_labels, row_weights
+from somatlas.estimators.inputs import read_checked
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
@@ -99,7 +100,7 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         return float(np.average(right, weights=row_weights(sample_weight, len(right))))
 
     def _voters(self, X: Any) -> tuple[Table, Indices]:
-        table = self._checked(X)
+        table = read_checked(self, X)
         among = self.som_._trained().prototypes.numpy()[self._labelled]
         with self.som_._query(table, among=among) as (search, rows):
             return table, per_row(

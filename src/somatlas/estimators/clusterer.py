@@ -11,6 +11,7 @@ from sklearn.base import ClusterMixin
 
 from somatlas.analysis.clustering import Clustering
 from somatlas.data.stream import read_input
+from somatlas.estimators.inputs import read_checked
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Indices
@@ -77,7 +78,7 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
     @own_threads()
     def predict(self, X: Any) -> Any:
         """Return the cluster of each row."""
-        table = self._checked(X)
+        table = read_checked(self, X)
         return self.clustering_.predict(table)
 
     def _state(self) -> dict[str, Any]:

@@ -11,15 +11,19 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from somatlas.analysis.projection import rebuild
-from somatlas.data.rows import Chunk, as_tensor
-from somatlas.data.stream import read_input
+from somatlas.data.devices import as_tensor
+from somatlas.data.rows import Chunk
 from somatlas.data.table import Table, read_table
 from somatlas.estimators.growing import GrowingSOM
-from somatlas.estimators.inputs import check_features, commit, describe_features, read_rows
+from somatlas.estimators.inputs import (
+    commit,
+    describe_features,
+    read_checked,
+    read_rows,
+)
 from somatlas.estimators.saving import Saveable
 from somatlas.grid import Floats, Grid, Indices
 from somatlas.resources import own_threads
@@ -145,19 +149,19 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """Return each row's leaf, as its place in `leaves_`; -1 for a row without a BMU."""
-        table = self._checked(X)
+        table = read_checked(self, X)
         return table.result(self._per_leaf(table, lambda _, __, leaves: leaves, (), torch.int64))
 
     def paths(self, X: Any) -> Any:
         """Return each row's neuron at each of the `depth_` levels, and -1 below its leaf."""
-        table = self._checked(X)
+        table = read_checked(self, X)
         padded = [(*path, *[-1] * (self.depth_ - len(path))) for path in (*self.leaves_, ())]
         leaves = torch.as_tensor(self.predict(table)).cpu()
         return table.result(torch.tensor(padded)[leaves])
 
     def quantize(self, X: Any) -> Any:
         """Return the prototype of each row's leaf, like `SOM.quantize`."""
-        table = read_table(self._checked(X))
+        table = read_table(read_checked(self, X))
         shape = (table.values.shape[1],)
         return table.like_source(
             self._per_leaf(table, lambda s, c, n: rebuild(s, c.values, n), shape)
@@ -172,7 +176,7 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
             return found.masked_fill_(leaves < 0, torch.nan)
 
         with own_threads():
-            return self._per_leaf(self._checked(X), distance, ()).nanmean().item()
+            return self._per_leaf(read_checked(self, X), distance, ()).nanmean().item()
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return minus the quantization error."""
@@ -188,12 +192,6 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         return GrowingSOM(
             **{k: v for k, v in params.items() if k not in _OF_THE_TREE}, verbose=False
         )
-
-    def _checked(self, X: Any) -> Table:
-        check_is_fitted(self)
-        table = read_input(X)
-        check_features(self, table)
-        return table
 
     def _per_leaf(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from somatlas.data.devices import CPU, choose_device
 from somatlas.data.rows import Rows
@@ -62,6 +62,14 @@ def check_features(estimator: Any, table: Table) -> None:
                     f"Column {place} of X is {given}, but was {fitted} in fit. Pass the same "
                     "columns in the same order."
                 )
+
+
+def read_checked(estimator: Any, X: Any, repeatedly: bool = False) -> Table:
+    """Return `X`, read once for all that follows, if it has a fitted estimator's features."""
+    check_is_fitted(estimator)
+    table = read_input(X, repeatedly)
+    check_features(estimator, table)
+    return table
 
 
 def commit(estimator: Any, fitted: dict[str, Any]) -> None:

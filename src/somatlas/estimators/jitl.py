@@ -16,6 +16,7 @@ from somatlas.data.history import RowLog
 from somatlas.data.parameters import Reader
 from somatlas.data.table import Table, read_table
 from somatlas.data.targets import as_array, read_targets, row_weights
+from somatlas.estimators.inputs import read_checked
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
@@ -89,7 +90,7 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         if not hasattr(self, "som_"):
             return self.fit(X, y)
         most = self._settings()[2]
-        table, som = read_table(self._checked(X)), self.som_
+        table, som = read_table(read_checked(self, X)), self.som_
         targets = self._targets(y, table).reshape(len(table.values), -1)
         if targets.shape[1] != (expected := self._history.columns[1].shape[1]):
             raise ValueError(f"y has {targets.shape[1]} targets, but the history has {expected}.")
@@ -116,7 +117,7 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         from how well the local model predicts its own rows when they are left out. It grows
         where a row lies beyond those in a direction that they say nothing about.
         """
-        table = self._checked(X)
+        table = read_checked(self, X)
         n_neighbors, alpha, _ = self._settings()
         past, targets, _ = self._history.columns
         with self.som_._query(table) as (search, rows):

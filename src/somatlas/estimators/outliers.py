@@ -16,7 +16,7 @@ from somatlas.data.parameters import Reader
 from somatlas.data.rows import Chunk
 from somatlas.data.table import read_table
 from somatlas.data.targets import as_array
-from somatlas.estimators.inputs import describe_features
+from somatlas.estimators.inputs import describe_features, read_checked
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
@@ -94,14 +94,14 @@ class SOMOutlierDetector(OverMap):
 
         The largest in a row is minus its `score_samples`. A frame gets a frame back.
         """
-        table = read_table(self._checked(X))
+        table = read_table(read_checked(self, X))
         shape = (self.n_features_in_,)
         return table.like_source(_of_residuals(self.som_, table, self._residuals.deviations, shape))
 
     @own_threads()
     def score_samples(self, X: Any) -> Any:
         """Return minus each row's largest contribution: the lower, the more abnormal."""
-        table = self._checked(X)
+        table = read_checked(self, X)
         deviations = self._residuals.deviations
         return table.result(-_of_residuals(self.som_, table, lambda r: _largest(deviations(r)), ()))
 

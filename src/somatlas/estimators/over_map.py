@@ -5,11 +5,8 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils.validation import check_is_fitted
 
-from somatlas.data.stream import read_input
-from somatlas.data.table import Table
-from somatlas.estimators.inputs import check_features, commit
+from somatlas.estimators.inputs import commit
 from somatlas.estimators.reading import MapReading
 from somatlas.estimators.saving import Saveable
 from somatlas.estimators.som import SOM
@@ -44,13 +41,6 @@ class OverMap(BaseEstimator, Saveable):  # type: ignore[misc]
 
     def _commit(self, som: SOM, **fitted: Any) -> None:
         commit(self, {"som_": som, **som._features(), **fitted})
-
-    def _checked(self, X: Any) -> Table:
-        """Return `X`, read once for all that follows, if it has the fitted features."""
-        check_is_fitted(self)
-        table = read_input(X)
-        check_features(self, table)
-        return table
 
     def _require_y(self, y: Any) -> None:
         if y is None:

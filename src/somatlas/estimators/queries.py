@@ -14,7 +14,8 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas.analysis import errors, projection
-from somatlas.data.rows import CPU, Rows, as_tensor
+from somatlas.data.devices import CPU, as_tensor
+from somatlas.data.rows import Rows
 from somatlas.data.table import read_table
 from somatlas.estimators.inputs import check_features, read_rows
 from somatlas.grid import Floats, Grid, Indices

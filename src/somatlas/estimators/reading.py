@@ -14,8 +14,9 @@ from somatlas.analysis import maps, projection, retrieval
 from somatlas.analysis.clustering import MAX_CLUSTERS, ClusterFinder, Clustering
 from somatlas.analysis.errors import neighbor_distances
 from somatlas.analysis.quality import quality
+from somatlas.data.devices import as_tensor
 from somatlas.data.parameters import Reader, is_whole
-from somatlas.data.rows import Chunk, as_tensor
+from somatlas.data.rows import Chunk
 from somatlas.data.stream import read_input
 from somatlas.data.table import Table, as_one_row, read_table
 from somatlas.data.targets import as_array

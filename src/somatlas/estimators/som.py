@@ -12,13 +12,19 @@ import torch
 from numpy.typing import ArrayLike
 
 from somatlas.analysis.retrieval import LazyRowIndex
+from somatlas.data.devices import CPU
 from somatlas.data.parameters import Reader
-from somatlas.data.rows import CPU, Rows
+from somatlas.data.rows import Rows
 from somatlas.data.statistics import Bounds
 from somatlas.data.stream import read_input
 from somatlas.data.table import Table
 from somatlas.data.team import ALONE, Ranks, Team
-from somatlas.estimators.inputs import check_features, commit, describe_features, read_rows
+from somatlas.estimators.inputs import (
+    commit,
+    describe_features,
+    read_checked,
+    read_rows,
+)
 from somatlas.estimators.reading import MapReading
 from somatlas.estimators.saving import Saveable
 from somatlas.estimators.shards import read_shard
@@ -246,8 +252,7 @@ class SOM(MapReading, Saveable):
             raise ValueError(f"forgetting must be a number from 0 to 1, got {forgetting!r}.")
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
-        table = read_input(X, repeatedly=True)
-        check_features(self, table)
+        table = read_checked(self, X, repeatedly=True)
         settings = self._settings(self.n_features_in_, self._feature_names())
         rows = self._training_rows(table, sample_weight, settings, self.grid_)
         with own_threads():

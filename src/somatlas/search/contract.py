@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import weakref
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.rows import CHUNK_CELLS, Chunk, as_tensor
+from somatlas.data.devices import kept_on
+from somatlas.data.rows import Chunk
 from somatlas.grid import Grid
 from somatlas.metrics import Metric
 
 # Costs this close are a tie. Float64 sums in another order differ by less, so every search
 # settles a tie the same way.
 TIE = 1 + 1e-12
-_uploaded: dict[tuple[int, torch.device], Tensor] = {}
 
 
 class Matches(NamedTuple):
@@ -110,22 +108,6 @@ class Search(ABC):
     @property
     def _block_cells(self) -> int:
         return 2**17 if self.prototypes.is_cpu else 2**26
-
-
-def scratch_cells(device: torch.device) -> int:
-    """Return the cells of a temporary block: within a CPU's cache, or enough to occupy a GPU."""
-    return CHUNK_CELLS if device.type == "cpu" else 2**24
-
-
-def kept_on(table: NDArray[Any], device: torch.device) -> Tensor:
-    """Return a constant `table` on `device`, where one copy serves for as long as it lives."""
-    if device.type == "cpu":
-        return as_tensor(table, device)
-    key = id(table), device
-    if key not in _uploaded:
-        _uploaded[key] = as_tensor(table, device)
-        weakref.finalize(table, _uploaded.pop, key, None)
-    return _uploaded[key]
 
 
 def error_terms(grid: Grid, chunk: Chunk, matches: Matches) -> tuple[Tensor, Tensor]:

@@ -11,8 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.rows import CPU, Chunk
-from somatlas.grid import Floats, Grid, Indices
+from somatlas.data.devices import CPU
+from somatlas.data.rows import Chunk
+from somatlas.grid import Floats, Grid, Indices, snake
 from somatlas.metrics import Metric
 from somatlas.search import layout_kernels, match_kernel, tally_kernel
 from somatlas.search.contract import Matches, Search, Tally
@@ -194,16 +195,9 @@ def _new_scratch(n_neurons: int, n_features: int) -> Scratch:
 
 @lru_cache(maxsize=16)
 def _tile_order(shape: tuple[int, int]) -> Indices:
-    """List the neurons so that each run of `LANES` is a compact patch, then pad with -1.
-
-    The list snakes along bands of four rows, column by column. A blank tile comes last.
-    """
-    rows, cols = shape
-    row, col = np.divmod(np.arange(rows * cols), cols)
-    band = row // 4
-    order = np.full(_round_up(rows * cols, LANES) + LANES, -1)
-    order[: rows * cols] = np.lexsort((row, np.where((band[-1] - band) % 2, -col, col), band))
-    return order
+    """List the neurons so that each run of `LANES` is a patch; pad with -1, and a blank tile."""
+    order = snake(shape, 4)
+    return np.pad(order, (0, -len(order) % LANES + LANES), constant_values=-1)
 
 
 def _packed(points: Floats, order: Indices, frame: Floats) -> Any:

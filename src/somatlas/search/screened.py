@@ -10,9 +10,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from somatlas.data.devices import scratch_cells
 from somatlas.data.rows import Chunk
 from somatlas.search.brute import BruteSearch
-from somatlas.search.contract import Matches, Search, scratch_cells
+from somatlas.search.contract import Matches, Search
 
 _SPARE = 2  # further neurons asked for, so that a near tie seldom needs a full search
 _SPLIT_ERROR = 2.0**-11  # 32 times what two bfloat16 pieces lose of a number

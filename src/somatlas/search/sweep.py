@@ -8,7 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from somatlas.data.rows import DEVICE_CHUNK_CELLS, Chunk, Rows
+from somatlas.data.devices import scratch_cells
+from somatlas.data.rows import Chunk, Rows
 from somatlas.search.contract import Matches, Search, Tally
 
 
@@ -16,7 +17,7 @@ def chunk_size(search: Search, rows: Rows) -> int:
     """Return rows for each chunk: enough chunks to share out, each worth handing to a thread."""
     n_neurons, n_features = search.prototypes.shape
     if rows.device.type != "cpu":
-        return max(DEVICE_CHUNK_CELLS // (n_features + 8), 1)
+        return max(2 * scratch_cells(rows.device) // (n_features + 8), 1)
     work = len(rows) * (n_neurons * (n_features + 6) + 5000)  # about 10**8 a millisecond
     count = 1 if work < 3e7 else min(math.ceil(work / 6e8) * 2, 16)
     most = max(min(max(2**14, 4 * n_neurons), 2**22 // n_features), 1)

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from somatlas.data.rows import Chunk
-from somatlas.grid import Grid
+from somatlas.grid import Grid, snake
 from somatlas.metrics import Metric
 from somatlas.search.brute import BruteSearch
 from somatlas.search.contract import Matches, Search
@@ -231,12 +231,7 @@ def _score_error(n_terms: int) -> float:
 
 @lru_cache(maxsize=32)
 def _tiled_neurons(shape: tuple[int, int], device: torch.device) -> Tensor:
-    """Return the neurons in an order that snakes along bands of rows, so that tiles are compact.
-
-    The last neuron fills the last tile.
-    """
-    row, col = np.indices(shape).reshape(2, -1)
-    band = row // _BAND
-    order = np.lexsort((np.where(band % 2, -col, col), band))
+    """Return the neurons in compact tiles. The last neuron fills the last tile."""
+    order = snake(shape, _BAND)
     padded = np.pad(order, (0, -len(order) % _TILE), mode="edge")
     return torch.as_tensor(padded, dtype=torch.int32, device=device)

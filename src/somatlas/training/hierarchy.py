@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from somatlas.data.devices import CPU
 from somatlas.data.parameters import Reader
 from somatlas.data.preparation import TrainingData, apply_metric
-from somatlas.data.rows import CPU, Chunk, Rows
+from somatlas.data.rows import Chunk, Rows
 from somatlas.data.statistics import Bounds
 from somatlas.grid import Floats, Indices
 from somatlas.training.loop import overview, prepare, train_from

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from somatlas import compilation
+from somatlas.data.devices import scratch_cells
 from somatlas.data.preparation import TrainingData
 from somatlas.data.rows import Chunk
 from somatlas.grid import Floats, Grid
 from somatlas.metrics import METRICS
 from somatlas.search.brute import lowest_costs
-from somatlas.search.contract import TIE, Matches, scratch_cells
+from somatlas.search.contract import TIE, Matches
 from somatlas.training.kernels import Kernel
 from somatlas.training.rules import confine
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from somatlas.data.devices import kept_on, scratch_cells
 from somatlas.grid import Grid, Indices
-from somatlas.search.contract import kept_on, scratch_cells
 from somatlas.training.kernels import Kernel
 
 # NumPy multiplies small matrices in half torch's time, and up to here on the calling thread.
@@ -44,8 +44,7 @@ def smooth(grid: Grid, kernel: Kernel, sigma: float, totals: Tensor, n_features:
         if beyond is not None:
             down.masked_fill_(beyond[:, width - 1], 0)
             across.masked_fill_(beyond[height - 1], 0)
-        lattice = _convolve(down, _to_lattice(grid, totals).transpose(0, 1)).transpose(0, 1)
-        sums = _from_lattice(grid, _convolve(across, lattice))
+        sums = _convolve_twice(grid, down, across, totals)
     else:
         table = kernel(rho, sigma) if beyond is None else kernel(rho, sigma).masked_fill(beyond, 0)
         signed = kernel.repels(table)
@@ -73,14 +72,41 @@ def _weigh_pairs(
     return torch.cat(sums), torch.cat(sizes) if signed else None
 
 
+def _convolve_twice(grid: Grid, down: Tensor, across: Tensor, totals: Tensor) -> Tensor:
+    """Convolve down the lattice and then across it."""
+    if not grid.hexagonal or max(grid.lattice_shape) > _BLOCK or grid.shape[0] == 1:
+        lattice = _convolve(down, _to_lattice(grid, totals).transpose(0, 1)).transpose(0, 1)
+        return _from_lattice(grid, _convolve(across, lattice))
+    # Even and odd rows each fill half of the lattice's columns; the empty sites need no work.
+    cells, down, across = totals.reshape(*grid.shape, -1), _matrix(down), _matrix(across)
+    halves = [_product(down[:, odd::2], cells[odd::2].transpose(0, 1)) for odd in (0, 1)]
+    lattice = torch.stack(halves, dim=1).flatten(0, 1).transpose(0, 1)
+    sums = torch.empty_like(cells)
+    for odd in (0, 1):
+        sums[odd::2] = _product(across[odd::2], lattice[odd::2])
+    return sums.view(grid.n_neurons, -1)
+
+
+def _matrix(profile: Tensor) -> Tensor:
+    """Return the matrix that convolves with a `profile`, which has offset 0 in its middle."""
+    length = (len(profile) + 1) // 2
+    if profile.is_cpu:
+        return torch.from_numpy(profile.numpy()[_offsets(length)])
+    return profile.unfold(0, length, 1).flip(0)
+
+
+def _product(matrix: Tensor, values: Tensor) -> Tensor:
+    if values.is_cpu and matrix.numel() * values.shape[-1] <= _SMALL_PRODUCT:
+        return torch.from_numpy(np.ascontiguousarray(matrix.numpy()) @ values.numpy())
+    return matrix @ values
+
+
 def _convolve(profile: Tensor, values: Tensor) -> Tensor:
-    """Convolve along the last axis but one; `profile` has offset 0 in its middle."""
+    """Convolve along the last axis but one."""
     length = values.shape[-2]
-    if values.is_cpu and length**2 * values.shape[-1] <= _SMALL_PRODUCT:
-        return torch.from_numpy(profile.numpy()[_offsets(length)] @ values.numpy())
-    flipped = profile.unfold(0, length, 1)  # a view of the convolution matrix, upside down
     if length <= _BLOCK:
-        return flipped.flip(0) @ values
+        return _product(_matrix(profile), values)
+    flipped = profile.unfold(0, length, 1)  # a view of the convolution matrix, upside down
     result = torch.zeros_like(values)
     reach = profile.nonzero()[:, 0] - (length - 1)
     blocks = torch.cat([(reach / _BLOCK).floor(), (reach / _BLOCK).ceil()]).unique().long().tolist()

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from somatlas.data.devices import scratch_cells
 from somatlas.data.preparation import TrainingData
 from somatlas.data.rows import Chunk, Rows
 from somatlas.grid import Floats, Grid
 from somatlas.search.chooser import choose_search
-from somatlas.search.contract import Matches, Search, Tally, error_sums, mean_errors, scratch_cells
+from somatlas.search.contract import Matches, Search, Tally, error_sums, mean_errors
 from somatlas.search.sweep import tally_rows
 from somatlas.training.heskes import HeskesSearch
 from somatlas.training.initialization import initial_prototypes
