@@ -1,6 +1,7 @@
 """What is drawn: where the cells are, their values, and the text around them."""
 
 import itertools
+from functools import partial
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -12,7 +13,7 @@ from matplotlib.collections import LineCollection, PathCollection, PolyCollectio
 from matplotlib.text import Text
 from numpy.testing import assert_allclose, assert_array_equal
 
-from somatlas import SOM, Grid, plot
+from somatlas import SOM, Grid, HierarchicalSOM, plot
 
 import reference
 
@@ -252,6 +253,39 @@ def test_ordered_categories_keep_their_order(som, wine):
     y = pd.cut(wine.data["hue"], 3, labels=["low", "medium", "high"])
     texts = plot.classification_map(som, y=y).get_legend().get_texts()
     assert [text.get_text() for text in texts[:3]] == ["low", "medium", "high"]
+
+
+@pytest.mark.parametrize("categorical", [True, False])
+def test_rows_without_a_target_lie_underneath(categorical, rng):
+    X, y = rng.random((2000, 2)), np.full(2000, np.nan)
+    y[::100] = np.arange(20) % 2
+    som = SOM((4, 4)).fit(X)
+    dots = only(plot.samples(som, X, y, categorical=categorical), PathCollection)
+    dots.update_scalarmappable()
+    on_top = np.sort(dots.get_offsets()[-20:], axis=0)
+    assert_allclose(on_top, np.sort(som.embed(X[::100]), axis=0))
+    grey = np.ptp(dots.get_facecolors()[:, :3], axis=1) == 0
+    assert list(grey) == [True] * 1980 + [False] * 20
+    assert dots.get_sizes()[-20:].min() > dots.get_sizes()[:-20].max()
+
+
+def test_legends_tell_no_rows_from_no_labelled_rows(rng):
+    X = rng.random((200, 2))
+    som, tree, y = SOM((5, 5)).fit(X), HierarchicalSOM().fit(X), ["a", "b"]
+    for draw in (partial(plot.classification_map, som), partial(plot.hierarchy, tree)):
+        assert draw(X[:2], y).get_legend().get_texts()[-1].get_text() == "no rows"
+        gaps = draw(X, y + [None] * 198)
+        assert gaps.get_legend().get_texts()[-1].get_text() == "no labelled rows"
+
+
+@pytest.mark.parametrize(
+    ("count", "title"), [(300, "Trajectory"), (301, "Trajectory of the last 300 of 301 rows")]
+)
+def test_a_saved_trajectory_says_what_it_leaves_out(count, title, tmp_path, rng):
+    X = pd.DataFrame(rng.random((count, 2)), pd.date_range("2024", periods=count))
+    with mpl.rc_context({"svg.fonttype": "none"}):
+        plot.save_all(SOM((3, 3)).fit(X), X, folder=tmp_path, format="svg")
+    assert f">{title}<" in (tmp_path / "trajectory.svg").read_text("utf-8")
 
 
 def test_a_long_trajectory_keeps_every_step(rng):

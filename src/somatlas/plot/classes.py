@@ -35,8 +35,9 @@ def draw_majority(
     winners = maps.majority(voters, labels, codes, len(names))
     title = canvas.wrap(f"Majority {target_names(y)[0]}", 40)
     marked = canvas.needs_marks(len(names))
+    no_class = "no labelled rows" if (codes < 0).any() else "no rows"
     return draw_classes(
-        ax, grid, winners, names, title, style, no_class="no rows", marked=marked, cells=cells
+        ax, grid, winners, names, title, style, no_class=no_class, marked=marked, cells=cells
     )
 
 

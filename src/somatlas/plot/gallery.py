@@ -79,6 +79,13 @@ def save_all(
     return paths
 
 
+def _latest_trajectory(som: SOM, frame: Any) -> Any:
+    axes = rows.trajectory(som, frame.iloc[-_TRAJECTORY_ROWS:])
+    if len(frame) > _TRAJECTORY_ROWS:
+        axes.set_title(f"Trajectory of the last {_TRAJECTORY_ROWS} of {len(frame):,} rows")
+    return axes
+
+
 def _figures(
     som: SOM, X: PlacedRows, y: Any, categorical: bool, found: Clustering, finder: ClusterFinder
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -100,7 +107,7 @@ def _figures(
     one_column = y is not None and as_array(y).shape[1:] in ((), (1,))
     yield figure(rows.samples, X.table, y if one_column else None)
     if hasattr(frame := X.table.source, "iloc") and frame.index.dtype.kind == "M":
-        yield figure(rows.trajectory, frame.iloc[-_TRAJECTORY_ROWS:])
+        yield "trajectory", partial(_latest_trajectory, som, frame)
     if found.n_clusters <= canvas.MOST_CLASSES:
         yield figure(maps.cluster_map, found)
     if 2 <= found.n_clusters <= canvas.MOST_CLASSES:

@@ -47,7 +47,7 @@ def samples(
     X : table
         The rows.
     y : array, optional
-        A label or a value for each row, to colour it by.
+        A label or a value for each row, to colour it by. Rows without one lie underneath, in grey.
     categorical : bool, optional
         Whether `y` holds labels. By default text, flags and up to 30 whole numbers do.
     max_rows : int, default=30000
@@ -63,24 +63,31 @@ def samples(
     """
     som, table = fitted_map(som), read_table(X)
     count = len(table.values)
-    # In random order, so that no class is drawn on top of the others.
+    classes, values = None, np.zeros(count)
+    if y is not None and (is_categorical(y) if categorical is None else categorical):
+        classes, codes = named_classes(y, count)
+    elif y is not None:
+        values = one_target(y, count, "Rows")
+    known = ~np.isnan(values) if classes is None else codes >= 0
+    # In random order, so that no class is drawn on top of the others; but all are above the grey.
     shown = np.random.default_rng(0).permutation(count)[:max_rows]
+    shown = shown[known[shown].argsort(kind="stable")]
     xy = as_array(som.embed(table.select(shown)))
     style = mpl.cbook.normalize_kwargs(style, PathCollection)
     for key, value in style.items():
         if not isinstance(value, str | tuple) and np.shape(value)[:1] == (count,):
             style[key] = as_array(value)[shown]  # a value for each row
-    size = float(np.clip(12_000 / len(shown), 2, 24))
+    # A few labelled rows keep the size that they would have alone.
+    small, large = np.clip(12_000 / np.array([len(shown), max(known[shown].sum(), 1)]), 2, 24)
     look: dict[str, Any] = {
-        "s": size,
+        "s": small if small == large else np.where(known[shown], large, small),
         "clip_on": False,
         "linewidth": 0,
         "zorder": 2,
         "rasterized": len(shown) > _RASTER_FROM,
     }
     name = "" if y is None else target_names(y)[0]
-    if y is not None and (is_categorical(y) if categorical is None else categorical):
-        classes, codes = named_classes(y, count)
+    if classes is not None:
         colors = [*canvas.class_colors(len(classes), style.pop("cmap", None)), _UNLABELLED]
         entries = classes + ["no label"] * bool((codes < 0).any())
         axes = _backdrop(som, ax, clusters, canvas.size_with_legend(som.grid_, entries, name))
@@ -88,7 +95,6 @@ def samples(
         axes.scatter(xy[:, 0], xy[:, 1], **look | style)
         canvas.add_legend(axes, entries, colors[: len(entries)], name)
     elif y is not None:
-        values = one_target(y, count, "Rows")
         cmap = mpl.colormaps.get_cmap(style.pop("cmap", None)).with_extremes(bad=_UNLABELLED)
         axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.3))
         look |= {"c": values[shown], "cmap": cmap, "plotnonfinite": True}
