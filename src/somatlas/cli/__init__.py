@@ -32,7 +32,18 @@ Header = Annotated[
     bool | None,
     Option("--header/--no-header", help="Whether a row names the columns. Default: found."),
 ]
-SheetName = Annotated[str | None, Option(metavar="NAME", help="Which sheet of a workbook.")]
+SheetName = Annotated[list[str] | None, Option(metavar="NAME", help="Which sheet of a workbook.")]
+Missing = Annotated[
+    list[str] | None,
+    Option(
+        metavar="TEXT", help="Means no value, such as 'Bad Input' or -9999. Repeat for several."
+    ),
+]
+# These are read as lists only to refuse a second value, which would silently replace the first.
+_ONLY_ONE = {
+    "target": "Choose one, and keep the others from shaping the map with --ignore.",
+    "sheet": "Choose one, or join the sheets first.",
+}
 
 
 def _columns(text: str) -> Any:
@@ -44,7 +55,7 @@ def fit(
     table: TableFile,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
     target: Annotated[
-        str | None, Option(metavar="COL", help="Shown on the map, without shaping it.")
+        list[str] | None, Option(metavar="COL", help="One to show on the map, without shaping it.")
     ] = None,
     ignore: Annotated[list[str] | None, _columns("Leave this column out.")] = None,
     use: Annotated[list[str] | None, _columns("Bring back an id, year or date column.")] = None,
@@ -61,6 +72,7 @@ def fit(
         float | None, Option(help="Below 1 fits closer, above 1 smoother.")
     ] = None,
     format: Annotated[str, Option(help="Of the figures: png, svg or pdf.")] = "png",
+    missing: Missing = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
@@ -73,16 +85,17 @@ def fit(
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A model.som that fit wrote, or its folder.")],
+    model: Annotated[Path, Argument(help="A saved model, or the folder that fit wrote.")],
     table: TableFile,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
+    missing: Missing = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
     sheet: SheetName = None,
     force: Force = False,
 ) -> None:
-    """Place new rows on a map, and write them as CSV with their clusters."""
+    """Place new rows on a map, and write them as CSV with the model's answers."""
     _run("predict", locals())
 
 
@@ -99,7 +112,15 @@ def demo(
 
 def _run(command: str, options: dict[str, Any]) -> None:
     with _plain_errors():
-        getattr(import_module("somatlas.cli.commands"), command)(**options)
+        single = {name: _only(name, options[name]) for name in _ONLY_ONE if name in options}
+        getattr(import_module("somatlas.cli.commands"), command)(**options | single)
+
+
+def _only(option: str, values: list[str] | None) -> str | None:
+    if values and len(set(values)) > 1:
+        given = " and ".join(map(repr, values))
+        raise ValueError(f"There can be only one --{option}, got {given}. {_ONLY_ONE[option]}")
+    return values[0] if values else None
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import NamedTuple
 
 import polars as pl
 
+from somatlas.cli.markers import Markers
 from somatlas.cli.sheet import Sheet, listed, plain
 
 BATCH_CELLS = 2**22
@@ -47,6 +48,14 @@ class Source:
         if length <= size:
             return cls.whole(batch(0, length, names))
         return cls(read(0, 0, names).schema, length, batches)
+
+    def marked(self, markers: Markers) -> Source:
+        """Return the table with these `markers` of a missing value on each batch."""
+
+        def batches(columns: list[str]) -> Iterator[Sheet]:
+            return (replace(batch, markers=markers) for batch in self.batches(columns))
+
+        return replace(self, batches=batches)
 
     @property
     def names(self) -> list[str]:

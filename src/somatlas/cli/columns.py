@@ -24,6 +24,7 @@ _COUNTER_NAME = re.compile(
 _YEAR_NAME = re.compile(r"(?!.*\bper )(.* )?(year|yr|jahr|ann[eé]e|a[nñ]o)( .*)?")
 _MOST_GRADES = 10
 _MOST_COUNTED = 100_000  # different labels
+_MISSING_HINT = " If its words stand for no value, name each with --missing."
 IN_DAYS = " (days since 1970)"
 _DATE_NAME = re.compile(r"(?!.*\bto )(.* )?(date|datum|datetime|timestamp)( .*)?")
 
@@ -67,6 +68,11 @@ def read_feature(numbers: Numbers, name: str) -> Feature:
     """Return a column as numbers. Dates count in days, under a name that says so."""
     if _holds_dates(numbers, name):
         return numbers.dates(name)._replace(name=name + IN_DAYS)
+    if text := _as_text(numbers, name):
+        raise ValueError(
+            f"Column {name!r} is {text}, and text cannot shape the map. Drop --use for it; "
+            f"--target shows labels on the map.{_MISSING_HINT * bool(numbers.share(name))}"
+        )
     return numbers.feature(name)
 
 
@@ -87,7 +93,8 @@ def read_target(numbers: Numbers, name: str) -> pl.Series:
 
     def labels() -> Iterator[pl.Series]:
         for batch in source.batches([name]):
-            text = batch.cells[name].cast(pl.String).str.strip_chars()
+            text = batch.column(name).cast(pl.String).str.strip_chars()
+            text = batch.markers.without_numbers(text, source.schema[name])
             yield text.set(text.str.to_lowercase().is_in(NO_LABEL).fill_null(True), None)
 
     classes = distinct((batch.drop_nulls() for batch in labels()), _MOST_COUNTED)
@@ -95,6 +102,7 @@ def read_target(numbers: Numbers, name: str) -> pl.Series:
         count = f"{'over ' * (len(classes) > _MOST_COUNTED)}{min(len(classes), _MOST_COUNTED):,}"
         raise ValueError(
             f"The target {name!r} has {count} different labels; it needs 1 to {MOST_CLASSES}."
+            + _MISSING_HINT * (0 < share < 1)
         )
     kind = pl.Enum(sorted(classes))
     return pl.concat(batch.cast(kind) for batch in labels())
@@ -120,6 +128,14 @@ def _has_leading_zeros(numbers: Numbers, name: str) -> bool:
     return sample.str.contains(r"^0\d").any() and not sample.str.contains(r"[.,]").any()
 
 
+def _as_text(numbers: Numbers, name: str) -> str | None:
+    """Describe a column of which at most half is numbers; any other gets None."""
+    if (share := numbers.share(name)) > 0.5 or not len(sample := numbers.sample(name)):
+        return None
+    word = sample.filter(~sample.str.contains(r"^[-+\d.,]+$")).first() or sample[0]
+    return f"text such as {word!r}" + f", though {share:.0%} of it is numbers" * bool(share)
+
+
 def _reason_by_kind(numbers: Numbers, name: str) -> str | None:
     typed = numbers.source.schema[name].is_numeric()
     if not typed and numbers.is_empty(name):
@@ -127,11 +143,7 @@ def _reason_by_kind(numbers: Numbers, name: str) -> str | None:
     if _holds_dates(numbers, name):
         return "a date"
     if (share := numbers.share(name)) <= 0.5:
-        if not share:
-            return "text"
-        sample = numbers.sample(name)
-        word = sample.filter(~sample.str.contains(r"^[-+\d.,]+$")).first()
-        return f"text such as {word!r}, though {share:.0%} of it is numbers"
+        return (_as_text(numbers, name) if share else None) or "text"
     if _has_leading_zeros(numbers, name):
         return "an id"
     named_id = _ID_NAME.fullmatch(_words(name)) and not typed

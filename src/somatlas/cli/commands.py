@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-import textwrap
 import time
 import warnings
 from pathlib import Path
@@ -14,9 +13,10 @@ import polars as pl
 
 from somatlas import SOM, ScaleWarning, SOMClustering, load
 from somatlas.analysis.clustering import METHODS
-from somatlas.cli import pictures, results
+from somatlas.cli import pictures, report, results
 from somatlas.cli.batches import Features, Source
-from somatlas.cli.columns import Selection, read_like, read_target, select_features
+from somatlas.cli.clusters import portray
+from somatlas.cli.columns import read_like, read_target, select_features
 from somatlas.cli.numbers import Numbers
 from somatlas.cli.sheet import Sheet
 from somatlas.cli.sources import open_table
@@ -24,7 +24,6 @@ from somatlas.data.parameters import Reader
 from somatlas.data.statistics import SCALES
 from somatlas.files import replacing
 from somatlas.plot.gallery import FORMATS
-from somatlas.plot.inputs import fitted_map
 
 _PATIENCE = 2.0  # seconds before each step is announced
 
@@ -87,7 +86,7 @@ def fit(
         )
     selection = select_features(numbers, ruled_out, forced)
     y = None if target is None else read_target(numbers, target)
-    _describe_table(source, selection)
+    report.describe_table(source, selection)
     model = SOMClustering(som, method, clusters)
     _map_and_write(model, selection.features, y, out, earlier, format, table.name, step)
 
@@ -95,26 +94,25 @@ def fit(
 def predict(
     model: Path, table: Path, out: Path | None, decimal: str | None, force: bool, **layout: Any
 ) -> None:
-    """Place a table's rows on a saved map."""
+    """Place a table's rows on a saved model, and add its answers."""
     model = model / "model.som" if model.is_dir() else model
     if out is not None:
         results.require_free(out, [model, table], force)
     saved = load(model)
-    som = fitted_map(saved)
     source = open_table(table, **layout)
     for note in source.notes:
         print(note, file=sys.stderr)
     numbers = Numbers(source, decimal)
-    if hasattr(som, "feature_names_in_"):
-        each = [read_like(numbers, name) for name in som.feature_names_in_]
-    elif len(source.names) == som.n_features_in_:
+    if hasattr(saved, "feature_names_in_"):
+        each = [read_like(numbers, name) for name in saved.feature_names_in_]
+    elif len(source.names) == saved.n_features_in_:
         each = [numbers.feature(name) for name in source.names]
     else:
         raise ValueError(
-            f"The model's {som.n_features_in_} features have no names, so the table needs exactly "
-            f"that many columns, in order. It has {len(source.names)}."
+            f"The model's {saved.n_features_in_} features have no names, so the table needs "
+            f"exactly that many columns, in order. It has {len(source.names)}."
         )
-    rows = results.placed_rows(Features(source, each), som, getattr(saved, "clustering_", None))
+    rows = results.placed_rows(Features(source, each), saved)
     if out is None:
         results.write_csv(rows, sys.stdout.buffer)
         sys.stdout.buffer.flush()
@@ -155,41 +153,22 @@ def _map_and_write(
         step("Fitting the map and finding clusters")
         start = time.perf_counter()
         som, found = model.fit(features).som_, model.clustering_
-        _describe_map(model, time.perf_counter() - start)
+        report.describe_map(model, time.perf_counter() - start)
+        report.describe_clusters(model, portraits := portray(features, found))
         step("Writing the model and the tables")
         model.save(draft / "model.som")
-        with replacing(draft / "rows.csv") as file:
-            results.write_csv(results.placed_rows(features, som, found, som.labels_), file)
-        with replacing(draft / "neurons.csv") as file:
-            results.write_csv([results.neurons_table(som, found, y)], file)
+        for name, table in {
+            "rows": results.placed_rows(features, model, som.labels_),
+            "neurons": [results.neurons_table(som, found, y)],
+            "clusters": [results.clusters_table(portraits, found, y)],
+        }.items():
+            with replacing(draft / f"{name}.csv") as file:
+                results.write_csv(table, file)
         step("Drawing the figures and the explorer")
         figures = pictures.draw(som, features, y, found, draft, format, title)
-    print(f"Wrote model.som, rows.csv, neurons.csv, {len(figures)} figures and map.html to {out}")
+    tables = "rows.csv, neurons.csv, clusters.csv"
+    print(f"Wrote model.som, {tables}, {len(figures)} figures and map.html to {out}")
     print(f"Open {out / 'map.html'} in a browser to explore the map.")
-
-
-def _describe_table(source: Source, selection: Selection) -> None:
-    features, left_out, missing = selection
-    print(f"Read {source.length:,} rows.", *source.notes, sep="\n")
-    _print_list(f"Columns used ({len(features.each)})", [f.name for f in features.each])
-    _print_list("Left out", [f"{name} ({reason})" for name, reason in left_out.items()])
-    _print_list("Missing values", [f"{name} ({n:,})" for name, n in missing.items() if n])
-
-
-def _describe_map(model: SOMClustering, seconds: float) -> None:
-    som, (rows, cols) = model.som_, model.som_.grid_.shape
-    if lost := int((som.labels_ < 0).sum()):
-        print(f"Rows with no value to place them by: {lost:,} (neuron and cluster -1)")
-    print(f"Map: {rows}x{cols} {som.topology}, fitted and clustered in {seconds:.2f} s")
-    print(f"Quantization error (QE): {som.history_['quantization_error'][-1]:.4g}")
-    print(f"Topographic error (TE): {som.history_['topographic_error'][-1]:.1%}")
-    sizes = [f"{int((model.labels_ == number).sum()):,}" for number in range(model.n_clusters_)]
-    _print_list(f"Rows in the {model.n_clusters_} clusters ({model.method})", sizes)
-
-
-def _print_list(title: str, items: list[str]) -> None:
-    text = "".join(c if c.isprintable() else " " for c in ", ".join(items) or "none")
-    print(textwrap.fill(f"{title}: {text}", 100, subsequent_indent="  ", break_on_hyphens=False))
 
 
 def _parse_shape(text: str) -> tuple[int, int] | str:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _MARKS = {".": ",", ",": "."}  # each decimal mark, and the mark for thousands that goes with it
 _PROBE_ROWS = 1000
+_MOST_SUGGESTED = 4
 _TIMES = ("", " %H:%M", " %H:%M:%S%.f", "T%H:%M", "T%H:%M:%S%.f", "T%H:%M:%S%.fZ", " %I:%M %p")
 _DAYS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y"),
@@ -59,7 +60,7 @@ def _kept(read: Callable[[Sheet, str], T]) -> Callable[[Sheet, str], T]:
 
 @_kept
 def _text(batch: Sheet, name: str) -> pl.Series:
-    text = batch.cells[name].cast(pl.String).str.strip_chars()
+    text = batch.column(name).cast(pl.String).str.strip_chars()
     return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(True), None)
 
 
@@ -68,7 +69,7 @@ def _plainly(batch: Sheet, name: str) -> pl.Series:
     """Return the cells that are numbers as a program writes them."""
     if batch.cells[name].dtype == pl.String:
         return _text(batch, name).cast(pl.Float64, strict=False)
-    return batch.cells[name].cast(pl.Float64).fill_nan(None)
+    return batch.column(name).cast(pl.Float64).fill_nan(None)
 
 
 @_kept
@@ -108,13 +109,16 @@ class Numbers:
         """Return a column as numbers, with null for a missing value."""
         kind, parse = self.source.schema[name], _plainly
         if kind.is_temporal():
-            self._refuse(name, lambda b, n: b.cells[n].is_not_null(), "is not a number")
+            self._refuse(name, lambda b, n: b.column(n).is_not_null(), "is not a number", ".")
         elif kind == pl.String and not self._is_plain(name):
             parse = partial(_under_mark, mark=self._mark(name))
 
+        def known(batch: Sheet, name: str) -> pl.Series:
+            return batch.markers.without_numbers(parse(batch, name), kind)
+
         def read(batch: Sheet) -> pl.Series:
-            if (values := parse(batch, name)).is_infinite().any():
-                self._refuse(name, lambda b, n: parse(b, n).is_infinite(), "is not a finite number")
+            if (values := known(batch, name)).is_infinite().any():
+                self._refuse(name, lambda b, n: known(b, n).is_infinite(), "is not a finite number")
             return values
 
         return Feature(name, name, read)
@@ -125,7 +129,7 @@ class Numbers:
 
         @_kept
         def days(batch: Sheet, name: str) -> pl.Series:
-            dates = _text(batch, name).str.to_datetime(layout) if layout else batch.cells[name]
+            dates = _text(batch, name).str.to_datetime(layout) if layout else batch.column(name)
             return dates.cast(pl.Datetime("ms")).dt.epoch("ms") / 86_400_000
 
         return Feature(name, name, lambda batch: days(batch, name))
@@ -184,7 +188,11 @@ class Numbers:
             refuse(lambda readings: readings.point != readings.comma, problem, "")
             return "."
         other = _MARKS[mark]
-        refuse(lambda readings: readings.only(other), f"does not have the decimal mark {mark!r}")
+        refuse(
+            lambda readings: readings.only(other),
+            f"does not have the decimal mark {mark!r}",
+            ". Correct or empty the cell.",
+        )
         return mark
 
     def _shown_mark(self, name: str) -> str | None:
@@ -216,19 +224,30 @@ class Numbers:
         name: str,
         faulty: Callable[[Sheet, str], pl.Series],
         problem: str,
-        remedy: str = ". Correct or empty the cell.",
+        remedy: str | None = None,
     ) -> None:
-        """Name a column's first `faulty` cell and count the others, if there is one."""
+        """Name a column's first `faulty` cell and count the others, if there is one.
+
+        Without another `remedy`, their first few spellings are offered to --missing.
+        """
         first, count = "", 0
+        spellings: dict[str, None] = {}
         for batch in self.source.batches([name]):
             places = faulty(batch, name).fill_null(False).arg_true()
             if len(places) and not count:
                 line, value = batch.lines[places[0]], batch.cells[name][places[0]]
                 first = f"Row {line}, column {name!r}: {value!r}"
             count += len(places)
-        if count:
-            more = f" (and {count - 1:,} more)" if count > 1 else ""
-            raise ValueError(f"{first}{more} {problem}{remedy}")
+            if len(places):
+                found = _text(batch, name).gather(places).unique(maintain_order=True)
+                spellings |= dict.fromkeys(found.head(_MOST_SUGGESTED))
+        if not count:
+            return
+        if remedy is None:
+            options = " ".join(f"--missing {text!r}" for text in [*spellings][:_MOST_SUGGESTED])
+            remedy = f". Correct or empty the cell, or pass {options} to read it as missing."
+        more = f" (and {count - 1:,} more)" if count > 1 else ""
+        raise ValueError(f"{first}{more} {problem}{remedy}")
 
 
 def _under_mark(batch: Sheet, name: str, mark: str) -> pl.Series:

@@ -13,33 +13,43 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
-from somatlas import SOM, Clustering, plot
+from somatlas import SOM, Clustering, HierarchicalSOM, plot
 from somatlas.analysis.clustering import clusters_of
+from somatlas.cli.answers import answers, leaves
 from somatlas.cli.batches import Features
+from somatlas.cli.clusters import Portraits
 from somatlas.data.targets import is_categorical
 from somatlas.plot.gallery import FORMATS
+from somatlas.plot.inputs import Model, fitted_map
 
 _FIGURES, _SUFFIXES = "|".join(plot.__all__), "|".join(FORMATS)
 _OURS = re.compile(
-    rf"model\.som|rows\.csv|neurons\.csv|map\.html|({_FIGURES})(_\d+)?\.({_SUFFIXES})"
+    rf"model\.som|(rows|neurons|clusters)\.csv|map\.html|({_FIGURES})(_\d+)?\.({_SUFFIXES})"
 )
 _FORMULA, _NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
 
 
 def placed_rows(
-    features: Features, som: SOM, clustering: Clustering | None, labels: Any = None
+    features: Features, model: Model | HierarchicalSOM, labels: Any = None
 ) -> Iterator[pl.DataFrame]:
-    """Yield the user's rows with their place on the map; a row without one has neuron -1.
+    """Yield the user's rows with their place and the model's answers; without a place it is -1.
 
     `labels` are the rows' neurons, if they are known already.
     """
     source, start = features.source, 0
     for batch in source.batches(source.names):
         frame = features.of(batch)
-        X = frame if hasattr(som, "feature_names_in_") else frame.to_numpy()
-        known = None if labels is None else labels[start : start + len(X)]
-        neurons, distances = som._bmus_and_distances(X, known)
-        added = _places(som, neurons, clustering) | {"distance": distances}
+        X = frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
+        if isinstance(model, HierarchicalSOM):
+            added = leaves(model, X)
+        else:
+            som, known = (
+                fitted_map(model),
+                None if labels is None else labels[start : start + len(X)],
+            )
+            neurons, distances = som._bmus_and_distances(X, known)
+            added = _places(som, neurons, getattr(model, "clustering_", None))
+            added |= {"distance": distances, **answers(model, X, neurons)}
         yield batch.cells.hstack(_clear_of(source.names, added))
         start += len(X)
 
@@ -49,12 +59,29 @@ def neurons_table(som: SOM, clustering: Clustering, target: pl.Series | None) ->
     names, n_neurons = som._feature_names(), som.grid_.n_neurons
     added = _places(som, np.arange(n_neurons), clustering)
     added |= {"hits": som.build_map("hit").ravel(), "u_matrix": som.build_map("distance").ravel()}
-    if target is not None and (target.dtype == pl.Enum or is_categorical(target)):
+    if target is not None and _holds_labels(target):
         added[f"majority_{target.name}"] = _majority(som, target)
     elif target is not None:
         added[f"mean_{target.name}"] = som.build_map("metric", y=target).ravel()
     prototypes = pl.DataFrame(som.codebook_.reshape(n_neurons, -1), schema=names, orient="row")
     return pl.DataFrame(_clear_of(names, added)).hstack(prototypes)
+
+
+def clusters_table(
+    portraits: Portraits, clustering: Clustering, target: pl.Series | None
+) -> pl.DataFrame:
+    """Return each cluster's number of rows and target, then its mean of every feature."""
+    numbers = range(clustering.n_clusters)
+    added: dict[str, Any] = {"cluster": numbers, "rows": portraits.sizes}
+    if target is not None:
+        y, labelled = pl.col("y"), _holds_labels(target)
+        rows = pl.DataFrame({"cluster": clustering.labels, "y": target}).drop_nulls()
+        typical = dict(
+            rows.group_by("cluster").agg(y.mode().sort().first() if labelled else y.mean()).rows()
+        )
+        added[f"{'majority' if labelled else 'mean'}_{target.name}"] = [*map(typical.get, numbers)]
+    means = dict(zip(portraits.names, portraits.means.T, strict=True))
+    return pl.DataFrame([*_clear_of(portraits.names, added), *_clear_of([], means)])
 
 
 def write_csv(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:
@@ -121,6 +148,10 @@ def staged(folder: Path, earlier: list[Path]) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def _holds_labels(target: pl.Series) -> bool:
+    return target.dtype == pl.Enum or is_categorical(target)
+
+
 def _majority(som: SOM, target: pl.Series) -> Any:
     # An Enum's numbers stand in for its labels, which NumPy would hold as a string for each row.
     winners = som.build_map("classification", y=target.to_physical()).ravel().tolist()
@@ -144,5 +175,6 @@ def _clear_of(names: list[str], added: dict[str, Any]) -> list[pl.Series]:
         while name in taken:
             name = f"som_{name}"
         taken.add(name)
-        columns.append(pl.Series(name, values, nan_to_null=True))
+        column = pl.Series(name, values)
+        columns.append(column.fill_nan(None) if column.dtype.is_float() else column)
     return columns

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +14,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from somatlas.cli.markers import Markers, spelling
+
 NO_LABEL = ["", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>"]
 MISSING = [*NO_LABEL, "none", "-", "--", "."]  # which can be labels, but never numbers
 # Signs and units that may stand round a number, and marks that only ever part its thousands.
 DECORATION = r"[$€£¥]\s*|\s*[%$€£¥]$"
 GROUPING = r"[ '\u2019\u00a0\u202f]"
 _NUMBER_LIKE = re.compile(rf"[+\-\u2212]?[.,]?\d(\d|[.,]|{GROUPING}(?=\d{{3}}))*([eE][+-]?\d+)?")
+_also_missing: ContextVar[tuple[str, ...]] = ContextVar("also_missing", default=())
 
 
 @dataclass
@@ -29,6 +34,11 @@ class Sheet:
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
     readings: dict[Any, Any] = field(default_factory=dict)  # what was made of its columns
+    markers: Markers = field(default_factory=Markers)
+
+    def column(self, name: str) -> pl.Series:
+        """Return a column with null where it spells a marker. `cells` stay as they were typed."""
+        return self.markers.without_words(self.cells[name])
 
     def drop_rows(self, dropped: NDArray[np.bool_]) -> None:
         """Leave out the rows that are flagged."""
@@ -48,7 +58,19 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 def is_missing(cell: str) -> bool:
     """Return whether a cell stands for no value."""
-    return cell.strip().lower() in MISSING
+    word = spelling(cell)
+    return word in MISSING or word in _also_missing.get()
+
+
+@contextmanager
+def counting_as_missing(markers: Markers) -> Iterator[None]:
+    """Extend `is_missing`, so that a row of markers is not taken for a header or units."""
+    # A marker such as -9999 still shows that its row is data.
+    token = _also_missing.set(tuple(word for word in markers.words if not is_number_like(word)))
+    try:
+        yield
+    finally:
+        _also_missing.reset(token)
 
 
 def is_number_like(cell: str) -> bool:

@@ -18,8 +18,9 @@ from somatlas.cli.batches import Source
 from somatlas.cli.damage import readable
 from somatlas.cli.header import Record
 from somatlas.cli.layout import find_table
+from somatlas.cli.markers import Markers
 from somatlas.cli.separators import find_separator, first_lines
-from somatlas.cli.sheet import listed, plain
+from somatlas.cli.sheet import counting_as_missing, listed, plain
 from somatlas.cli.typed import open_array, open_parquet
 
 MOST_BYTES = 2**31  # of text, after unpacking
@@ -27,9 +28,22 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def open_table(
-    path: Path, separator: str | None = None, header: bool | None = None, sheet: str | None = None
+    path: Path,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    missing: list[str] | None = None,
 ) -> Source:
-    """Open the table in a file; the options that are None are found out."""
+    """Open the table in a file; the options that are None are found out.
+
+    Cells that hold one of `missing` count as empty.
+    """
+    markers = Markers.of(missing or ())
+    with counting_as_missing(markers):
+        return _open(path, separator, header, sheet).marked(markers)
+
+
+def _open(path: Path, separator: str | None, header: bool | None, sheet: str | None) -> Source:
     if not path.exists() or path.is_dir():
         raise FileNotFoundError(f"There is no file {path}.")
     suffix = path.suffix.lower()
