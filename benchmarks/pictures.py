@@ -71,7 +71,7 @@ def command(_):
 
 
 def _streamed(program):
-    heading("On 20 float32 columns and 30x30", "File", "Rows", "Seconds", "Peak MB")
+    heading("On 20 float32 columns and 30x30", "Command", "File", "Rows", "Seconds", "Peak MB")
     X = workloads.blobs(1_000_000, 20).train.astype(np.float32)
     for copies in (1, 10):
         with tempfile.TemporaryDirectory() as folder:

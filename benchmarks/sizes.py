@@ -56,14 +56,14 @@ def growing(options):
 def hierarchy(_):
     """HierarchicalSOM on 4 groups of 4 blobs, over 20 draws."""
     heading(
-        "HierarchicalSOM(): the worst of 20 draws",
+        "HierarchicalSOM(): the worst (and the mean) of 20 draws",
         *("Centres", "Dimensions", "Purity of groups on top", "Of blobs on the leaves"),
         *("Occupied leaves", "Median ms"),
     )
     for name, least in (("kept apart", 1), ("anywhere", 0)):
         for d in (2, 10):
             draws = np.array([_nested(np.random.default_rng(s), d, least) for s in range(100, 120)])
-            top, leaves = (f"{purity:.3f}" for purity in draws[:, :2].min(axis=0))
+            top, leaves = (f"{each.min():.3f} ({each.mean():.3f})" for each in draws.T[:2])
             row(name, d, top, leaves, int(draws[:, 2].max()), ms(np.median(draws[:, 3])))
 
 
