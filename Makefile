@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.dev
 	$(BIN)/somatlas demo --force
 
+# For the coverage: make test ARGS=--cov
 test: .venv/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 # Fails without CUDA. The torch in .venv must be a CUDA build, as PyPI's is on Linux.
 test-gpu: .venv/.dev

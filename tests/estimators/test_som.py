@@ -90,7 +90,6 @@ def test_pickle_and_clone(wine):
         ({"random_state": "x"}, "random_state must be"),
         ({"verbose": "yes"}, "verbose must be"),
     ],
-    ids=str,
 )
 def test_bad_parameters(params, message):
     with pytest.raises(ValueError, match=message):
