@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from somatlas import (
@@ -28,7 +29,7 @@ def rectangle(seed, count=2000):
 
 
 def relative_error(som, X):
-    nearest = reference.distances(X, som.codebook_.reshape(-1, X.shape[1])).min(axis=1)
+    nearest = cdist(X, som.codebook_.reshape(-1, X.shape[1])).min(axis=1)
     return nearest.mean() / np.linalg.norm(X - X.mean(axis=0), axis=1).mean()
 
 
