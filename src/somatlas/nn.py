@@ -16,9 +16,8 @@ from torch.nn.functional import mse_loss
 
 from somatlas.data.devices import CPU
 from somatlas.data.parameters import Reader
-from somatlas.data.preparation import TrainingData
 from somatlas.data.rows import LARGEST_VALUE, Rows
-from somatlas.data.statistics import Bounds, survey
+from somatlas.data.statistics import Bounds
 from somatlas.data.table import read_table
 from somatlas.data.team import ALONE, Ranks
 from somatlas.estimators.som import SOM
@@ -26,22 +25,15 @@ from somatlas.metrics import Metric
 from somatlas.resources import own_threads
 from somatlas.search.chooser import choose_search
 from somatlas.search.sweep import per_row, tally_rows
-from somatlas.training.initialization import initial_prototypes
+from somatlas.training import fading
 from somatlas.training.kernels import KernelFunction
-from somatlas.training.principal import principal_components
-from somatlas.training.rules import batch_update
 from somatlas.training.schedules import DecayFunction
 from somatlas.training.settings import Settings
-from somatlas.training.smoothing import smooth
 from somatlas.training.trained import Memory, Trained, make_history
 
 __all__ = ["Quantized", "SOMLayer"]
 
 _START_ROWS = 2048  # from each rank; enough to place a plane
-_REMEMBERED_ROWS = 16  # for each neuron: fewer make a noisy map, more lag behind a drift
-_FORGETTING = 0.02, 0.3  # even tiny batches follow a drift, and no batch rewrites the map alone
-_FORGOTTEN = 1e-6  # of a row: a neuron with less weight is empty, and follows its neighbours
-_AGE_PER_MEMORY = 10  # a young encoder changes fast: remember a tenth of the steps at most
 _UNTRAINED = "This SOMLayer has no codebook yet. Train it, or load a state_dict,"
 
 
@@ -232,7 +224,7 @@ class SOMLayer(torch.nn.Module):
         codebook, totals = state["codebook"], state["totals"]
         metric = self._metric(state)
         prototypes = metric.prepare_codebook(codebook.flatten(0, 1))
-        bounds = _range_of_means(totals).union(Bounds(*prototypes.aminmax(dim=0)))
+        bounds = fading.range_of_means(totals).union(Bounds(*prototypes.aminmax(dim=0)))
         memory = Memory(totals, totals[:, -1].clone(), bounds)
         labels = np.empty(0, np.int64)
         trained = Trained(self.grid, metric, prototypes, memory, labels, make_history([]))
@@ -325,7 +317,11 @@ class SOMLayer(torch.nn.Module):
         if metric.angular:
             usable &= ~values[:, 0].isnan()
         # One transfer brings everything that the host decides on.
-        facts = [self.steps, usable.all(), *([self._collapsed()] if learn else [])]
+        facts = [
+            self.steps,
+            usable.all(),
+            *([fading.collapsed(self.codebook.flatten(0, 1))] if learn else []),
+        ]
         steps, whole, *collapsed = torch.stack(facts).tolist()
         if not whole:
             values = values[usable]
@@ -351,12 +347,6 @@ class SOMLayer(torch.nn.Module):
         scaling = (state[name] for name in ("feature_weights", "origin", "unit"))
         return Metric.build(self._settings.metric, *scaling)
 
-    def _collapsed(self) -> Tensor:
-        """Return whether all prototypes are equal. One would then win every row for ever."""
-        flat = self.codebook.flatten(0, 1)
-        apart = (flat - flat[0]).abs_().amax(dim=0) > 1e-14 * flat[0].abs()
-        return ~apart.any() & (len(flat) > 1)
-
     def _start(self, metric: Metric, values: Tensor, together: bool) -> bool:
         """Lay the codebook on the principal plane of all ranks' rows; False if there are none."""
         sample = values[:: 1 + len(values) // _START_ROWS].to(CPU, torch.float64, copy=True)
@@ -365,15 +355,10 @@ class SOMLayer(torch.nn.Module):
             return False
         if self.steps:  # batches of one row span a line only with the point that came before
             parts.append(metric.prepare_codebook(self.codebook[0, :1]).cpu())
-        rows, bounds = survey(self._rows(torch.cat(parts)), metric.weights > 0)
-        data = TrainingData(rows, metric, bounds)
-        principal = principal_components(data, rows)
-        prototypes = initial_prototypes(
-            "pca", self.grid, data, principal, self._settings.generator()
-        )
+        rows = self._rows(torch.cat(parts))
+        prototypes, totals = fading.start(self._settings, self.grid, metric, rows, count)
         self.codebook.copy_(metric.restore_codebook(prototypes).view_as(self.codebook))
-        # The start counts as a batch, or one row alone would draw every prototype onto itself.
-        self.totals.copy_(Memory.assumed(prototypes).totals * min(count / len(prototypes), 1))
+        self.totals.copy_(totals)
         return True
 
     def _rows(self, values: Tensor) -> Rows:
@@ -398,29 +383,16 @@ class SOMLayer(torch.nn.Module):
 
     def _update(self, metric: Metric, prototypes: Tensor, batch: Tensor, steps: int) -> None:
         """Add a batch's sums to the faded ones, and apply the batch rule to them."""
-        count = batch[:, -1].sum()
-        forgetting: Tensor | float | None = self.forgetting
-        if forgetting is None:
-            share = count / (_REMEMBERED_ROWS * len(batch))
-            forgetting = share.clamp_(min=_AGE_PER_MEMORY / (steps + 1)).clamp_(*_FORGETTING)
-        totals = self.totals * (1 - forgetting) + batch
-        totals *= totals[:, -1:] >= _FORGOTTEN
+        totals = fading.add_batch(self.totals, batch, steps, self.forgetting)
         end = self.ordering_steps
         sigma = self._sigma(np.array([float(min(steps, end))]), end).item()
-        pull = smooth(self.grid, self._settings.kernel, sigma, totals, self.n_features)
-        moved = metric.normalize(batch_update(prototypes, pull, _range_of_means(totals)))
+        moved = metric.normalize(fading.moved(self._settings, self.grid, sigma, prototypes, totals))
         codebook = metric.restore_codebook(moved).view_as(self.codebook)
         # A batch without usable rows changes nothing. Asking would cost another transfer.
-        learned = count > 0
+        learned = batch[:, -1].sum() > 0
         torch.where(learned, codebook, self.codebook, out=self.codebook)
         torch.where(learned, totals, self.totals, out=self.totals)
         self.steps.copy_(learned + steps)
-
-
-def _range_of_means(totals: Tensor) -> Bounds:
-    """Stand in for the rows' range with one that follows a drift, and is equal on all ranks."""
-    means = totals[:, :-1] / totals[:, -1:]
-    return Bounds(means.nan_to_num(torch.inf).amin(dim=0), means.nan_to_num(-torch.inf).amax(dim=0))
 
 
 def _home(device: torch.device) -> torch.device:

@@ -173,8 +173,7 @@ class Rows:
         return self._drawn((np.arange(count) + rng.random(count)) * (self.mass / count))
 
     def two_samples(self, count: int, rng: np.random.Generator) -> tuple[Rows, Rows]:
-        """Return two even samples of `count` rows, or of half the rows, that hardly overlap."""
-        count = min(count, self.n_counted // 2)
+        """Return two even samples of `count` rows, at most half of all, that hardly overlap."""
         marks = (np.arange(2 * count) + rng.random(2 * count)) * (self.mass / (2 * count))
         first, second = rng.permuted(marks.reshape(count, 2), axis=1).T
         return self._drawn(first), self._drawn(second)
@@ -243,17 +242,8 @@ class Rows:
 
     def _select(self, index: Indices, weights: Floats | None) -> Rows:
         index = index if self.selection is None else self.selection[index]
-        return Rows(
-            self.table,
-            self.device,
-            weights,
-            self.prepare,
-            self.gaps,
-            index,
-            0,
-            self.screen,
-            self.team,
-        )
+        kept = self.table, self.device, weights, self.prepare, self.gaps
+        return Rows(*kept, selection=index, screen=self.screen, team=self.team)
 
     def _fetch(self, index: slice | Indices) -> Tensor:
         values = self.table.values

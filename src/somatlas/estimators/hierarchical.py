@@ -214,7 +214,7 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
                 return kind(som.grid_, metric, som._prototypes(metric, rows.device), len(rows))
 
             def descend(path: Path, chunk: Chunk) -> Indices:
-                best = search(path).match(chunk).best.cpu().numpy()
+                best = (search(path) if path else first).match(chunk).best.cpu().numpy()
                 leaves = np.where(best < 0, -1, self._leaf_of[path][best])
                 for neuron in np.flatnonzero(self._leaf_of[path] < 0).tolist():
                     if len(index := np.flatnonzero(best == neuron)):

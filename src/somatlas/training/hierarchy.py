@@ -103,9 +103,11 @@ def _oriented(principal: Principal, parent: Trained, neuron: int) -> Principal:
     """Turn the principal plane, so that each side of a map on it faces the parent's neighbour."""
     steps, around = parent.grid.compass()
     present = around[neuron] >= 0
-    points = (parent.prototypes * parent.metric.named("euclidean").gain).cpu().numpy()
+    gain = parent.metric.named("euclidean").gain
+    points, axes = (
+        (vectors * gain).cpu().numpy() for vectors in (parent.prototypes, principal.axes)
+    )
     slopes = np.linalg.lstsq(steps[present], points[around[neuron, present]] - points[neuron])[0]
-    axes = (principal.axes * parent.metric.named("euclidean").gain).cpu().numpy()
     left, _, right = np.linalg.svd(slopes @ axes.T)
     return principal._replace(
         axes=torch.from_numpy(left @ right).to(principal.axes) @ principal.axes
