@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
@@ -54,9 +55,7 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         self._require_y(y)
         table, y = read_table(X), as_array(y)
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
-        classes, codes = read_labels(y, len(table.values))
-        if (codes < 0).any():
-            raise ValueError(f"y contains NaN or no label in row {codes.argmin()}. Drop such rows.")
+        classes, codes = _read_classes(y, len(table.values))
         if classes.dtype.kind == "f":
             assert_all_finite(y, input_name="y")
             check_classification_targets(y)
@@ -92,12 +91,13 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows whose predicted class is `y`."""
-        _, voters = self._voters(X)
-        classes, codes = read_labels(y, len(voters))
-        places = {label: code for code, label in enumerate(classes.tolist())}
-        among_y = np.array([places.get(label, -2) for label in self.classes_.tolist()])
-        right = among_y[self._probabilities.argmax(axis=1)[voters]] == codes
-        return float(np.average(right, weights=row_weights(sample_weight, len(right))))
+        predicted = as_array(self.predict(X))
+        classes, codes = _read_classes(y, len(predicted))
+        # By way of lists, since scikit-learn refuses numbers in an array of objects.
+        truth, found = np.array(classes.tolist())[codes], np.array(predicted.tolist())
+        return float(
+            accuracy_score(truth, found, sample_weight=row_weights(sample_weight, len(found)))
+        )
 
     def _voters(self, X: Any) -> tuple[Table, Indices]:
         table = read_checked(self, X)
@@ -122,3 +122,10 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
             _labelled=state["neurons"],
             _probabilities=state["probabilities"],
         )
+
+
+def _read_classes(y: Any, count: int) -> tuple[NDArray[Any], Indices]:
+    classes, codes = read_labels(y, count)
+    if (codes < 0).any():
+        raise ValueError(f"y contains NaN or no label in row {codes.argmin()}. Drop such rows.")
+    return classes, codes
