@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import gc
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from types import FrameType
 
 # Seconds that the plain torch code would take.
 _WORTH_LOADING = 0.03  # spent so far: the process is evidently going to do more
@@ -14,9 +20,12 @@ _WORTH_COMPILING = 0.5  # this job and those before it
 class Kernels:
     """Modules of compiled code, loaded once the work at hand justifies the wait."""
 
+    _warned = False  # one warning serves all the kernels of a process
+
     def __init__(self, *modules: str) -> None:
         self._modules = modules
         self._ready = False
+        self._failed = False
         self._cache_missed = False
         self._spent = 0.0
 
@@ -34,29 +43,80 @@ class Kernels:
         return self._ready
 
     def load(self, may_compile: bool) -> None:
-        """Load the kernels from the disk cache, or compile them if that is allowed."""
-        # Numba makes so many objects that collecting among torch's would double the wait.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            signatures: dict[object, object] = {}
-            for module in self._modules:
-                signatures |= import_module(f"somatlas.{module}").SIGNATURES
-            self._ready |= import_module("somatlas.jit").load(signatures, may_compile)
-        finally:
-            if collecting:
-                gc.enable()
+        """Load the kernels from the disk cache, or compile them if that is allowed.
+
+        If Numba fails, the torch code serves for the rest of the process.
+        """
+        if self._failed:
+            return
+        with _ctrl_c_postponed() as pressed, _no_garbage_collection():
+            try:
+                signatures: dict[object, object] = {}
+                for module in self._modules:
+                    signatures |= import_module(module).SIGNATURES
+                jit = import_module("somatlas.jit")
+                self._ready |= jit.load(signatures, lambda: may_compile and not pressed)
+            except Exception as error:
+                self._failed = True
+                self._warn_once(error)
+
+    @staticmethod
+    def _warn_once(error: Exception) -> None:
+        if not Kernels._warned:
+            Kernels._warned = True
+            warnings.warn(
+                "Numba could not provide somatlas's fast CPU code, so slower torch code runs in "
+                f"its place. Try another version of numba. {type(error).__name__}: {error}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
 
-SEARCH = Kernels("search.layout_kernels", "search.match_kernel", "search.tally_kernel")
-ONLINE = Kernels("training.online_kernel")
+@contextmanager
+def _ctrl_c_postponed() -> Iterator[list[FrameType | None]]:
+    """Yield a list that records each Ctrl-C, and act on the first when the block ends.
+
+    Raised at any moment, `KeyboardInterrupt` could leave Numba half imported, or be lost in a
+    callback from LLVM, after which the compiler fails with another error.
+    """
+    pressed: list[FrameType | None] = []
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield pressed  # no Python code handles the signal on this thread
+        return
+    signal.signal(signal.SIGINT, lambda _, frame: pressed.append(frame))
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            handler(signal.SIGINT, pressed[0])
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Numba makes so many objects that collecting among torch's would double the wait."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+SEARCH = Kernels(
+    "somatlas.search.layout_kernels", "somatlas.search.match_kernel", "somatlas.search.tally_kernel"
+)
+ONLINE = Kernels("somatlas.training.online_kernel")
 
 
 def compile_kernels() -> None:
     """Compile the fast CPU code now, or load it from the disk cache.
 
     The first large job does this by itself. Small jobs never wait for the compiler, so call this
-    once, say after installing, if you run only small jobs and very many of them.
+    once, say after installing, if you run only small jobs and very many of them. If Numba fails,
+    this warns, and jobs run on slower torch code.
     """
     SEARCH.load(may_compile=True)
     ONLINE.load(may_compile=True)

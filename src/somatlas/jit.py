@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import threading
-import zlib
 from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -15,43 +13,47 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from somatlas.kernel_cache import KernelCache
+
 Array = NDArray[Any]
 
 # Sums may be reordered, but NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract", "nsz"}
 
 
-def compiled(*sources: ModuleType, entry: bool = False, **options: Any) -> Callable[[Any], Any]:
+def compiled(*, entry: bool = False, **options: Any) -> Callable[[Any], Any]:
     """Return a decorator for a kernel that takes all its memory from its caller.
 
-    An `entry` is called from Python: it releases the GIL and is cached on disk. Numba renews the
-    cache when the kernel's own file changes; `sources` are the other modules that it draws on.
+    An `entry` is called from Python: it releases the GIL and is cached on disk, until its module
+    or one that it imports from somatlas changes.
     """
-    stamp = zlib.crc32(b"".join(Path(str(module.__file__)).read_bytes() for module in sources))
     options |= {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
     def decorate(function: Any) -> Any:
         if not entry:
             return numba.njit(function, no_cpython_wrapper=True, **options)
-        function.__qualname__ += f"_{stamp:x}"
-        try:
-            return numba.njit(function, nogil=True, cache=True, **options)
-        except RuntimeError:  # no folder to cache in is writable
-            return numba.njit(function, nogil=True, **options)
+        kernel = numba.njit(function, nogil=True, **options)
+        with suppress(RuntimeError, OSError):  # no folder is writable, or no source is readable
+            kernel._cache = KernelCache(function)
+        return kernel
 
     return decorate
 
 
-def load(kernels: dict[Any, Any], may_compile: bool) -> bool:
-    """Make `kernels` ready for their signatures; unless `may_compile`, from the disk cache only."""
+def load(kernels: dict[Any, Any], may_compile: Callable[[], bool]) -> bool:
+    """Make `kernels` ready for their signatures, and return whether that succeeded.
+
+    What the disk cache lacks is compiled, for as long as `may_compile` returns True. It is asked
+    before each pass of the compiler.
+    """
     if numba.config.DISABLE_JIT:
         return False
-    with global_compiler_lock, event.install_listener("numba:compile", _Veto(may_compile)):
+    with global_compiler_lock, event.install_listener("numba:run_pass", _Veto(may_compile)):
         for kernel, signature in kernels.items():
             if not kernel.signatures:
                 try:
                     kernel.compile(signature)
-                except _NotCachedError:
+                except _Vetoed:
                     return False
                 kernel.disable_compile()  # writable arrays then convert, not compile a twin
     return True
@@ -79,19 +81,19 @@ def array(dtype: Any, ndim: int, writable: bool = False) -> Any:
     return numba.types.Array(dtype, ndim, "C", readonly=not writable)
 
 
-class _NotCachedError(Exception):
-    pass
+class _Vetoed(BaseException):
+    """Not an `Exception`, which Numba would take for a fault of the kernel, and remember."""
 
 
 class _Veto(event.Listener):  # type: ignore[misc]
-    """Stops this thread from starting the compiler."""
+    """Stops this thread's compiler before its next pass, unless it `may_compile`."""
 
-    def __init__(self, may_compile: bool) -> None:
-        self.thread = None if may_compile else threading.get_ident()
+    def __init__(self, may_compile: Callable[[], bool]) -> None:
+        self._may_compile, self._thread = may_compile, threading.get_ident()
 
     def on_start(self, _: Any) -> None:
-        if threading.get_ident() == self.thread:
-            raise _NotCachedError
+        if threading.get_ident() == self._thread and not self._may_compile():
+            raise _Vetoed
 
     def on_end(self, _: Any) -> None:
         pass

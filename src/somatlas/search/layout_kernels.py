@@ -7,7 +7,6 @@ import math
 from numba import float32, float64, int64, types
 
 from somatlas.jit import REORDER, Array, array, compiled, keep_compact
-from somatlas.search import emitter, simd
 from somatlas.search.emitter import LANES
 from somatlas.search.simd import (
     CENTRE,
@@ -17,7 +16,7 @@ from somatlas.search.simd import (
 )
 
 
-@compiled(emitter, simd, entry=True)
+@compiled(entry=True)
 def fit_frame(prototypes: Array, by_angle: bool, frame: Array) -> None:
     """Centre the screen on a few of the prototypes, and shrink their spread to 1."""
     keep_compact()
@@ -35,7 +34,7 @@ def fit_frame(prototypes: Array, by_angle: bool, frame: Array) -> None:
         frame[SHRINK, j] = frame[GAIN, j] / (spread if spread > 1e-150 else 1.0)
 
 
-@compiled(emitter, simd, entry=True, fastmath=REORDER)
+@compiled(entry=True, fastmath=REORDER)
 def pack(points: Array, order: Array, frame: Array, table: Array) -> None:
     """Lay `points` out as tiles. An `order` of -1 is padding, which scores infinity."""
     keep_compact()
@@ -52,7 +51,7 @@ def pack(points: Array, order: Array, frame: Array, table: Array) -> None:
         table[tile, n_features + 1, lane] = 0.0 if point >= 0 else math.inf
 
 
-@compiled(emitter, simd, entry=True)
+@compiled(entry=True)
 def round_table(table: Array, integers: Array) -> float:
     """Fill the table for INTEGER, and return the longest rounding of a prototype, in units."""
     longest = 0.0

@@ -15,10 +15,8 @@ from typing import NamedTuple
 
 from numba import float32, float64, int64, types, uint64
 
-from somatlas import metrics
 from somatlas.jit import REORDER, Array, array, compiled, keep_compact
 from somatlas.metrics import PARALLEL
-from somatlas.search import contract, emitter, simd
 from somatlas.search.contract import TIE
 from somatlas.search.emitter import LANES
 from somatlas.search.simd import (
@@ -257,7 +255,7 @@ def _select_tiles(
     return count
 
 
-@compiled(emitter, simd, contract, metrics, entry=True)
+@compiled(entry=True)
 def match(
     single: Array,
     double: Array,

@@ -9,10 +9,8 @@ from llvmlite import ir
 from numba import float64, int64, types, uint64
 from numba.extending import intrinsic
 
-from somatlas import metrics
 from somatlas.jit import Array, array, compiled, keep_compact
 from somatlas.metrics import METRICS
-from somatlas.search import contract, emitter
 from somatlas.search.contract import TIE
 from somatlas.search.emitter import DOUBLE, INDEX, LANES, Emitter, emitted
 
@@ -59,7 +57,7 @@ def _move_and_measure(_: Any, metric: Any, tiles: Any, tile: Any, features: Any,
     return types.void(int64, tiles, int64, features, work), emitted(body)
 
 
-@compiled(metrics, contract, emitter, entry=True)
+@compiled(entry=True)
 def take_steps(
     rows: Array,
     tiles: Array,
