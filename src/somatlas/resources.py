@@ -13,20 +13,17 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
-import psutil
 import torch
+from threadpoolctl import ThreadpoolController
+
+from somatlas.free_memory import available_bytes
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Both setters affect the calling thread alone, unlike torch.set_num_threads. A build of torch
-# that does not export one simply keeps its own threading.
-_runtime = ctypes.CDLL(torch._C.__file__)
-_set_openmp_threads = getattr(_runtime, "omp_set_num_threads", int)
-_swap_mkl_threads = getattr(_runtime, "MKL_Set_Num_Threads_Local", int)
 _caller = threading.local()
 
 
@@ -40,15 +37,42 @@ def own_threads() -> Iterator[None]:
     if getattr(_caller, "threads", None):
         yield
         return
-    threads = _caller.threads = torch.get_num_threads()
-    mkl_threads = _swap_mkl_threads(1)
-    _set_openmp_threads(1)
+    setters = _thread_setters()
+    _caller.threads = torch.get_num_threads()
+    before = [swap(1) for swap in setters]
     try:
         yield
     finally:
-        _set_openmp_threads(threads)
-        _swap_mkl_threads(mkl_threads)
+        for swap, threads in reversed(list(zip(setters, before, strict=True))):
+            swap(threads)
         _caller.threads = None
+
+
+@cache
+def _thread_setters() -> list[Callable[[int], int]]:
+    """Return functions that set a library's number of threads, and return the number before.
+
+    They affect the calling thread alone, unlike `torch.set_num_threads`.
+    """
+    libraries = [ctypes.CDLL(torch._C.__file__)]
+    if not hasattr(libraries[0], "omp_set_num_threads"):
+        # On Windows a library does not show the symbols of those that it links to. Microsoft's
+        # OpenMP, which scikit-learn brings, is left alone: its setting is for the whole process.
+        loaded = ThreadpoolController().select(internal_api=["openmp", "mkl"]).lib_controllers
+        libraries += [found.dynlib for found in loaded if found.prefix != "vcomp"]
+    setters: list[Callable[[int], int]] = []
+    for library in libraries:
+        if hasattr(library, "MKL_Set_Num_Threads_Local"):
+            setters.append(library.MKL_Set_Num_Threads_Local)
+        if hasattr(library, "omp_set_num_threads"):
+            setters.append(partial(_swap_openmp_threads, library))
+    return setters
+
+
+def _swap_openmp_threads(library: ctypes.CDLL, threads: int) -> int:
+    before: int = library.omp_get_max_threads()
+    library.omp_set_num_threads(threads)
+    return before
 
 
 def ordered_map(task: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -96,13 +120,13 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 def _start_worker() -> None:
     torch.get_num_threads()  # torch configures a thread on first use, which would undo the rest
-    _swap_mkl_threads(1)
-    _set_openmp_threads(1)
+    for swap in _thread_setters():
+        swap(1)
 
 
 def require_memory(n_bytes: int, what: str, remedy: str) -> None:
     """Refuse work that cannot fit in memory, before any of it is allocated."""
-    if n_bytes > 2**28 and n_bytes > (available := psutil.virtual_memory().available):
+    if n_bytes > 2**28 and n_bytes > (available := available_bytes()):
         raise TooLargeError(
             f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, and "
             f"{available / 1e9:,.1f} GB is available. {remedy}"
@@ -110,4 +134,4 @@ def require_memory(n_bytes: int, what: str, remedy: str) -> None:
 
 
 class TooLargeError(MemoryError, ValueError):
-    """The arguments ask for more memory than the machine has."""
+    """The arguments ask for more memory than the machine, or the container, has."""
