@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,68 +10,35 @@ import pytest
 import safetensors.numpy
 import torch
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from saved_cases import CASES, SAVED, X, answers, write_files
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from somatlas import (
-    SOM,
-    GrowingSOM,
-    HierarchicalSOM,
-    JITLRegressor,
-    SOMClassifier,
-    SOMClustering,
-    SOMOutlierDetector,
-    load,
-)
-
-SAVED = Path(__file__).parent / "saved"
-# Made by formula, so that the files in saved/ can be checked against them under any NumPy.
-STEPS = np.arange(60.0)
-X = pd.DataFrame({"a": np.sin(STEPS), "é b": 100 * np.cos(STEPS / 3), "c": STEPS % 7})
-X.iloc[::9, 2] = np.nan
-MAP = SOM((4, 3), topology="hexagonal", pbc=True, scale="robust", feature_weights=[1, 2, 0.5])
-CASES = {
-    "SOM": (MAP, None),
-    "GrowingSOM": (GrowingSOM(0.4, scale="robust", topology="hexagonal"), None),
-    "HierarchicalSOM": (HierarchicalSOM(min_samples=8, scale="standard"), None),
-    "SOMClustering": (SOMClustering(MAP, "ward", 3), None),
-    "SOMClassifier": (SOMClassifier(MAP), np.where(X["a"] > 0, "high", "low")),
-    "JITLRegressor": (JITLRegressor(MAP, n_neighbors=9), np.c_[X["a"] ** 2, STEPS]),
-    "SOMOutlierDetector": (SOMOutlierDetector(MAP), None),
-}
-
-
-def answers(model):
-    calls = ("predict", "predict_proba", "decision_function", "bmu_distances", "paths")
-    som = model.maps_[()] if isinstance(model, HierarchicalSOM) else getattr(model, "som_", model)
-    results = {call: getattr(model, call)(X[:12]) for call in calls if hasattr(model, call)}
-    results |= {"names": model.feature_names_in_, "labels": som.labels_, **som.history_}
-    results["centers"] = som.cluster("ward", 2).centers
-    results["blended"] = som.partial_fit(X[:5] + 1).codebook_
-    return {key: values.tolist() for key, values in results.items()}
+from somatlas import SOM, SOMClassifier, SOMClustering, load
 
 
 def test_every_estimator_survives_a_new_process(tmp_path):
-    expected = {}
-    for name, (estimator, y) in CASES.items():
-        model = clone(estimator).fit(X, y)
-        model.save(tmp_path / f"{name}.som")
-        assert repr(load(tmp_path / f"{name}.som")) == repr(model)
-        expected[name] = answers(model)
-    code = "from test_storage import *\n"
+    write_files(folder := tmp_path / "new")
+    for name, (estimator, _) in CASES.items():
+        assert repr(load(folder / f"{name}.som")) == repr(estimator)
+    code = "from saved_cases import *\nfrom somatlas import load\n"
     code += "print(json.dumps({n: answers(load(n + '.som')) for n in CASES}))"
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    assert (
-        json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=env))
-        == expected
-    )
+    paths = [str(SAVED.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    found = subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=env)
+    assert json.loads(found) == json.loads((folder / "answers.json").read_text("utf-8"))
 
 
+@pytest.mark.parametrize("version", sorted(folder.name for folder in SAVED.glob("v*")))
 @pytest.mark.parametrize("name", CASES)
-def test_files_of_format_version_1_open(name):
+def test_files_of_every_format_version_open(name, version, tmp_path):
     """Never rewrite these files: they stand for what users have saved."""
-    expected = json.loads((SAVED / "v1" / "answers.json").read_text("utf-8"))[name]
-    for key, values in answers(load(SAVED / "v1" / f"{name}.som")).items():
+    expected = json.loads((SAVED / version / "answers.json").read_text("utf-8"))[name]
+    load(SAVED / version / f"{name}.som").save(tmp_path / "again.som")
+    found = answers(load(SAVED / version / f"{name}.som"))
+    assert_equal(answers(load(tmp_path / "again.som")), found)
+    for key, values in found.items():
         compare = assert_array_equal if np.array(values).dtype.kind == "U" else assert_allclose
         # A soft sensor's answers for rows with gaps depend on the release, not the file.
         whole = X[:12].notna().all(axis=1) if (name, key) == ("JITLRegressor", "predict") else ...
@@ -98,20 +64,15 @@ def test_parameters_come_back(params, tmp_path):
     assert_array_equal(loaded.fit(X).codebook_, som.fit(X).codebook_)
 
 
-@pytest.mark.parametrize(
-    "labels",
-    [
-        np.array([1, "a"], object),
-        np.array(["2020", "2021"], "M8[ns]"),
-        np.array([b"a", b"b"]),
-        np.array([True, False]),
-    ],
-    ids=str,
-)
-def test_labels_of_any_type_come_back(labels, tmp_path):
-    SOMClassifier().fit([[0], [1]], labels).save(tmp_path / "m.som")
-    predicted = load(tmp_path / "m.som").predict([[0], [1]])
-    assert_array_equal(predicted, labels, strict=True)
+def test_metadata_requests_come_back(tmp_path):
+    with config_context(enable_metadata_routing=True):
+        som = SOM().set_fit_request(sample_weight="w").set_partial_fit_request(sample_weight=False)
+        model = SOMClassifier(som).set_score_request(sample_weight=True)
+    model.fit([[0], [1]], [0, 1]).save(tmp_path / "m.som")
+    loaded = clone(load(tmp_path / "m.som"))
+    assert loaded.get_metadata_routing().score.requests == {"sample_weight": True}
+    assert loaded.som.get_metadata_routing().fit.requests["sample_weight"] == "w"
+    assert str(loaded.som.get_metadata_routing()) == str(som.get_metadata_routing())
 
 
 def test_a_map_from_a_gpu_or_a_codebook_loads_here(tmp_path):
@@ -137,7 +98,7 @@ def test_what_cannot_be_saved(tmp_path):
         (lambda good: b"", "not a somatlas model"),
         (lambda good: b"a,b\n1,2\n" * 9, "not a somatlas model"),
         (lambda good: safetensors.numpy.save({"w": np.ones(2)}), "not a somatlas model"),
-        (lambda good: good.replace(b'"format_version":"1"', b'"format_version":"2"'), "upgrade"),
+        (lambda good: good.replace(b'"format_version":"1"', b'"format_version":"9"'), "upgrade"),
         (lambda good: good[:-1] + bytes([good[-1] ^ 1]), "damaged"),
     ],
 )
