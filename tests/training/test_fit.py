@@ -229,6 +229,7 @@ def test_an_early_stop_leaves_a_whole_map(algorithm, rng):
 )
 def test_progress_bar(verbose, patience, shown, algorithm, capsys, monkeypatch, rng):
     monkeypatch.setattr(progress, "_PATIENCE", patience)
+    monkeypatch.setattr(progress, "_is_watched", lambda _: True)
     SOM(verbose=verbose, algorithm=algorithm).fit(rng.random((50, 2)))
     printed = capsys.readouterr()
     assert ("100%" in printed.err) if shown else not printed.err

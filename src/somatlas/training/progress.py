@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from typing import Any
 
 _PATIENCE = 1.5  # seconds before `verbose="auto"` shows a bar
+_NOTEBOOKS = ("ipykernel", "marimo")  # the packages that put their own stream in place of stderr
+
+
+def _is_watched(stream: Any) -> bool:
+    """Return whether `stream` leads to a terminal or a notebook, and not to a log."""
+    if any(kind.__module__.partition(".")[0] in _NOTEBOOKS for kind in type(stream).__mro__):
+        return True
+    try:
+        return bool(stream.isatty())
+    except (AttributeError, ValueError):  # there is none, or it is closed
+        return False
 
 
 class Progress:
@@ -15,7 +27,9 @@ class Progress:
         self.total = 0
         self._done = 0
         self._bar: Any = None
-        delay = _PATIENCE if verbose == "auto" else 0.0 if verbose else float("inf")
+        delay = 0.0 if verbose else float("inf")
+        if verbose == "auto":
+            delay = _PATIENCE if _is_watched(sys.stderr) else float("inf")
         self._due = time.monotonic() + delay
 
     def expect(self, pairs: int) -> None:
