@@ -15,7 +15,7 @@ from benchmarks import workloads
 from benchmarks.processes import in_new_process, peak_megabytes
 from benchmarks.scorer import score
 from benchmarks.timing import heading, once, row, side_by_side
-from somatlas import SOM, compile_kernels
+from somatlas import SOM, Chunks, compile_kernels
 
 _FEATURES, _PIECE = 20, 1_000_000
 
@@ -74,7 +74,7 @@ def _fit_file(path, source):
     compile_kernels()
     rows.max()  # the file's pages then count before the fit
     peak = peak_megabytes()
-    given = np.split(rows, len(rows) // 10_000) if source == "chunks" else rows
+    given = Chunks(np.split(rows, len(rows) // 10_000)) if source == "chunks" else rows
     seconds, som = once(lambda: SOM(verbose=False).fit(given))
     return seconds, peak() - som.labels_.nbytes / 1e6
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from somatlas import plot as plot
     from somatlas.analysis.clustering import Clustering as Clustering
     from somatlas.compilation import compile_kernels as compile_kernels
+    from somatlas.data.chunks import Chunks as Chunks
     from somatlas.estimators.classifier import SOMClassifier as SOMClassifier
     from somatlas.estimators.clusterer import SOMClustering as SOMClustering
     from somatlas.estimators.growing import GrowingSOM as GrowingSOM
@@ -31,6 +32,7 @@ _HOMES = {
     "SOMClassifier": "estimators.classifier",
     "JITLRegressor": "estimators.jitl",
     "SOMOutlierDetector": "estimators.outliers",
+    "Chunks": "data.chunks",
     "Clustering": "analysis.clustering",
     "Grid": "grid",
     "ScaleWarning": "training.loop",

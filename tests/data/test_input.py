@@ -8,8 +8,11 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from somatlas import SOM
+from somatlas import SOM, Chunks
 from somatlas.data import rows
+from somatlas.data import table as tables
+
+import simulated_gpu
 
 X = np.random.default_rng(0).integers(0, 50, (90, 3)).astype(float)
 NAMES = ["a", "b", "c"]
@@ -79,6 +82,24 @@ def test_a_tensor_gets_tensors_back(dtype):
         assert result.dtype == dtype
         assert result.data_ptr() != tensor.data_ptr()
         assert_allclose(result, getattr(som, call)(X), atol=1e-5)
+
+
+def test_a_device_without_float64_is_read_once_and_gets_its_results(monkeypatch):
+    monkeypatch.setattr(tables, "HOST_ONLY", (simulated_gpu.DEVICE.type,))
+    tensor, expected = torch.tensor(X).float().to(simulated_gpu.DEVICE), SOM().fit(X)
+    with simulated_gpu.watching(float64=False) as watch:
+        som = SOM().fit(tensor)
+        assert len(watch.waits) == 1
+        assert_allclose(som.codebook_, expected.codebook_, atol=1e-12)
+        for call in ("predict", "embed", "bmu_distances", "distances", "quantize", "impute"):
+            watch.waits.clear()
+            result = getattr(som, call)(tensor)
+            assert len(watch.waits) == 2  # to the host, and back
+            assert result.device == tensor.device
+            assert_allclose(result.cpu(), getattr(som, call)(X), atol=1e-5)
+        labels = som.predict(Chunks(tensor.split(30)))
+        assert labels.device == tensor.device
+        assert_array_equal(labels.cpu(), som.labels_)
 
 
 def test_a_frame_comes_back_as_a_frame():

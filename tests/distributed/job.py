@@ -12,7 +12,7 @@ import pandas as pd
 import torch.distributed as dist
 from sklearn.datasets import make_blobs
 
-from somatlas import SOM, GrowingSOM
+from somatlas import SOM, Chunks, GrowingSOM
 from somatlas.data import stream
 
 ROWS, CLASSES = make_blobs(9000, 6, centers=5, random_state=0)
@@ -64,8 +64,8 @@ def together(rank):
         return outcome(lambda: SOM(**FIXED | params).fit(rows, None, weights, distributed=True))
 
     with mock.patch.object(stream, "BLOCK_BYTES", 2**15):
-        results["streams"] = fit_own(np.array_split(own, 9))
-        results["automatic streams"] = fit_own(np.array_split(own, 9), n_epochs="auto")
+        results["streams"] = fit_own(Chunks(np.array_split(own, 9)))
+        results["automatic streams"] = fit_own(Chunks(np.array_split(own, 9)), n_epochs="auto")
     results["grown"] = GrowingSOM(max_neurons=150).fit(own, distributed=True)
     results["unseeded"] = fit_own(init="random")
     stopped = fit_own(callback=(lambda record: True) if rank else None)

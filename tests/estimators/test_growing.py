@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from somatlas import (
     SOM,
+    Chunks,
     GrowingSOM,
     JITLRegressor,
     SOMClassifier,
@@ -109,7 +110,7 @@ def test_a_callback_stops_the_growth_at_the_size_that_it_saw():
 def test_a_stream_grows_a_like_map(monkeypatch):
     monkeypatch.setattr(stream, "BLOCK_BYTES", 2**15)
     X = rectangle(0, 20_000)
-    assert relative_error(GrowingSOM().fit(np.split(X, 20)), X) <= 0.1
+    assert relative_error(GrowingSOM().fit(Chunks(np.split(X, 20))), X) <= 0.1
 
 
 def test_everything_takes_it_as_a_map(wine, tmp_path):

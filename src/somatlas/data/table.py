@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,10 +14,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
+from somatlas.data.chunks import is_stream, refuse_ambiguous
+
 if TYPE_CHECKING:
     from somatlas.data.stream import Stream
 
 Values = NDArray[Any] | Tensor  # a tensor only when it is not on the CPU
+
+HOST_ONLY = ("mps",)  # devices without float64, whose tensors are worked on as copies on the host
 
 _SPARSE = "Sparse input is not supported. Pass dense data: X.toarray(), or X.to_dense()."
 _COMPLEX = "Complex data not supported. Pass the real and imaginary parts as separate columns."
@@ -40,6 +44,15 @@ class Table:
         """Return how messages refer to a column."""
         return f"column {index if self.columns is None else repr(self.columns[index])}"
 
+    def in_order(self) -> bool:
+        """Return whether every pass yields the rows in one order. To tell may take another pass."""
+        return self.stream is None or self.stream.in_order()
+
+    def require_order(self, needed_by: str) -> None:
+        """Refuse rows whose order changes between passes: now, or as they are read."""
+        if self.stream is not None:
+            self.stream.require_order(needed_by=needed_by)
+
     def select(self, index: slice | NDArray[np.int64]) -> Any:
         """Return some of the rows, with their column names."""
         if _is_frame(self.source, "pandas"):
@@ -50,7 +63,8 @@ class Table:
         """Return `values` as a tensor beside a tensor input, and otherwise as NumPy."""
         if not isinstance(self.source, Tensor):
             return values.cpu().numpy()
-        if values.is_floating_point() and self.source.dtype != torch.float64:
+        double = self.source.dtype == torch.float64 and self.source.device.type not in HOST_ONLY
+        if values.is_floating_point() and not double:
             values = values.float()
         return values.to(self.source.device)
 
@@ -80,16 +94,22 @@ class Table:
         return result
 
 
-def read_table(X: Any, name: str = "X") -> Table:
-    """Check that `X` is a non-empty, dense table of numbers; messages call it `name`."""
+def read_table(X: Any, name: str = "X", numbered_categories: bool = False) -> Table:
+    """Check that `X` is a non-empty, dense table of numbers; messages call it `name`.
+
+    With `numbered_categories`, categories that are named by numbers count as those numbers.
+    """
     if isinstance(X, Table) and X.stream is None:
         return X
+    refuse_ambiguous(X, name if name.isidentifier() else "chunk", chunks_allowed=False)
     if isinstance(X, Table) or is_stream(X):
         raise ValueError(
             f"{name} must be one table here, not chunks of one. Pass an array, a frame or a memory "
             "map, or make this call for each chunk."
         )
-    if type(X).__module__.startswith("pyarrow") and hasattr(X, "column_names"):
+    if not numbered_categories:
+        _refuse_categories(X, name)
+    if _is_arrow(X):
         X = import_module("polars").from_arrow(X)
     if isinstance(X, Tensor):
         table = Table(X, _from_tensor(X))
@@ -103,12 +123,7 @@ def read_table(X: Any, name: str = "X") -> Table:
     if shape[:1] == (0,):
         raise NoRowsError(f"{name} has no rows: 0 sample(s) (shape={shape}). Pass at least one.")
     if len(shape) != 2:
-        remedy = (
-            "frame.iloc[[i]] for one row, or frame[[name]] for one feature"
-            if hasattr(X, "iloc")
-            else "X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one row, or "
-            "X.reshape(-1, X.shape[-1]) for an image"
-        )
+        remedy = _how_to_reshape(X, name if name.isidentifier() else "chunk", len(shape))
         raise ValueError(
             f"{name} must be a 2D table, got shape {shape}. Reshape your data: {remedy}."
         )
@@ -117,14 +132,18 @@ def read_table(X: Any, name: str = "X") -> Table:
     return table
 
 
-def is_stream(X: Any) -> bool:
-    """Return whether `X` yields chunks of a table, rather than being one."""
-    if isinstance(X, Sequence):  # a list of rows is a table, and so is a list of lists
-        first = X[0] if len(X) else None
-        first = first[0] if isinstance(first, list | tuple) and first else first
-        return len(getattr(first, "shape", ())) == 2
-    whole = hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, Mapping | Set)
-    return not whole and isinstance(X, Iterable)
+def to_array(values: Any, name: str) -> NDArray[Any]:
+    """Return `values` as NumPy. A masked number becomes NaN, and any other masked value None."""
+    _refuse_holders(values, name)
+    if isinstance(values, list | tuple):
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))):
+            values = [to_array(v, name) if np.ma.isMaskedArray(v) else v for v in values]
+        return np.asarray(values)
+    array = np.asanyarray(values)  # a netCDF variable turns into a masked array
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    gap: Any = np.nan if array.dtype.kind in "fiubc" else None
+    return np.where(np.ma.getmaskarray(array), gap, np.asarray(array))
 
 
 def working_dtype(values: Values) -> torch.dtype:
@@ -135,6 +154,8 @@ def working_dtype(values: Values) -> torch.dtype:
 
 def as_one_row(X: Any) -> Any:
     """Return a vector, or a pandas Series of named values, as a table of one row."""
+    _refuse_holders(X, "X")
+    refuse_ambiguous(X)
     if is_stream(X) or len(X.shape if hasattr(X, "shape") else np.shape(X)) != 1:
         return X
     if hasattr(X, "iloc"):
@@ -147,7 +168,7 @@ def read_numbers(values: Any, name: str) -> NDArray[np.float64]:
     if isinstance(values, Tensor):
         values = values.detach().cpu().double().numpy()
     try:
-        return np.asarray(values).astype(np.float64)
+        return to_array(values, name).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers only: {error}") from error
 
@@ -162,7 +183,10 @@ def read_weights(
     if values.shape != (count,):
         raise ValueError(f"{name} needs one value per {per}, shape ({count},); got {values.shape}.")
     if not np.isfinite(values).all() or (values < 0).any():
-        raise ValueError(f"{name} must be finite and not negative. Use 0 to leave a {per} out.")
+        raise ValueError(
+            f"{name} must be finite and not negative, with no value missing or masked. Use 0 to "
+            f"leave a {per} out."
+        )
     if not (all_zero or values.any()):
         raise ValueError(f"{name} is zero for every {per}. At least one weight must be positive.")
     return values
@@ -173,12 +197,18 @@ def _is_frame(X: Any, library: str) -> bool:
     return module is not None and isinstance(X, module.DataFrame)
 
 
+def _is_arrow(X: Any) -> bool:
+    return type(X).__module__.startswith("pyarrow") and hasattr(X, "column_names")
+
+
 def _from_tensor(X: Tensor) -> Values:
     if X.layout != torch.strided:
         raise TypeError(_SPARSE)
     if X.is_complex():
         raise ValueError(_COMPLEX)
     X = X.detach()
+    if X.device.type in HOST_ONLY:
+        X = X.cpu()
     if X.device.type != "cpu":
         return X
     return (X.float() if X.dtype == torch.bfloat16 else X).numpy()
@@ -187,18 +217,18 @@ def _from_tensor(X: Tensor) -> Values:
 def _from_array(X: Any, name: str) -> NDArray[Any]:
     if type(X) is not np.ndarray and sparse.issparse(X):
         raise TypeError(_SPARSE)
+    _refuse_holders(X, name)
     try:
-        values = np.asarray(X)
+        values = to_array(X, name)
     except ValueError as error:
         raise ValueError(f"Every row of {name} must have the same length: {error}") from error
     if values.dtype.kind == "c":
         raise ValueError(_COMPLEX)
     if values.dtype.kind not in "fiub" and values.ndim == 2:
-        cells = values if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
+        as_given = isinstance(X, np.ndarray) or values.dtype == object
+        cells = values if as_given else np.asarray(X, dtype=object)
         _refuse_columns(name, [i for i, column in enumerate(cells.T) if _holds_text(column)])
         values = values.astype(np.float64)
-    if isinstance(X, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(X), np.nan, values)
     return values
 
 
@@ -240,10 +270,69 @@ def _holds_text(column: Any) -> bool:
     return any(isinstance(cell, str | bytes) or hasattr(cell, "isoformat") for cell in column)
 
 
+def _how_to_reshape(X: Any, name: str, ndim: int) -> str:
+    if hasattr(X, "iloc"):
+        return "frame.iloc[[i]] for one row, or frame[[name]] for one feature"
+    array = name if isinstance(X, np.ndarray | Tensor) else f"np.asarray({name})"
+    if ndim < 2:
+        return f"{array}.reshape(-1, 1) for one feature, or {array}.reshape(1, -1) for one row"
+    return (
+        f"{array}.reshape(len({name}), -1) if each {name}[i] is one row, such as an image or a "
+        f"field, or {array}.reshape(-1, {array}.shape[-1]) if the last axis holds the features, "
+        "such as the colours of a pixel"
+    )
+
+
+def _refuse_holders(X: Any, name: str) -> None:
+    """Refuse what can give a table, but leaves open which one or in which order."""
+    polars, variable = sys.modules.get("polars"), name if name.isidentifier() else "chunk"
+    if polars is not None and isinstance(X, polars.LazyFrame):
+        raise ValueError(
+            f"{name} is a LazyFrame, whose rows may come in another order on each run. Pass "
+            f"{variable}.collect(), and keep that frame to match the results to."
+        )
+    if hasattr(type(X), "obsm") and hasattr(type(X), "to_df"):
+        raise ValueError(
+            f"{name} is an AnnData, which holds several tables. Pass {variable}.to_df() for its "
+            f'main one, or {variable}.obsm["X_pca"] or the like for an embedding.'
+        )
+
+
+def _refuse_categories(X: Any, name: str) -> None:
+    """Refuse columns of categories, whose numbers are names and would be averaged."""
+    if _is_frame(X, "pandas"):
+        columns = [X.columns[i] for i, t in enumerate(X.dtypes.tolist()) if _is_category(t)]
+        columns = [key.item() if isinstance(key, np.generic) else key for key in columns]
+        encoded = f"pd.get_dummies(X, columns={columns})"
+    elif _is_frame(X, "polars"):
+        polars = sys.modules["polars"]
+        columns = [key for key, t in X.schema.items() if t in (polars.Categorical, polars.Enum)]
+        encoded = f"X.to_dummies({columns})"
+    elif _is_arrow(X):
+        columns = [field.name for field in X.schema if _is_category(field.type)]
+        encoded = f"pl.from_arrow(X).to_dummies({columns})"
+    else:
+        return
+    if columns:
+        raise ValueError(
+            f"{name} must be numeric, but there are categories in column {_listed(columns)}. "
+            f"Pass {encoded} to give each category a column of its own. Or drop such columns, "
+            "or cast them to numbers if they are quantities."
+        )
+
+
+def _is_category(dtype: Any) -> bool:
+    """Return whether a pandas or Arrow type is one of categories."""
+    return hasattr(dtype, "ordered") or hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered")
+
+
+def _listed(columns: Sequence[Any]) -> str:
+    return ", ".join(map(repr, columns[:8])) + (", ..." if len(columns) > 8 else "")
+
+
 def _refuse_columns(name: str, columns: Sequence[Any]) -> None:
     if columns:
-        shown = ", ".join(map(repr, columns[:8])) + (", ..." if len(columns) > 8 else "")
         raise ValueError(
-            f"{name} must be numeric, but there is text or a date in column {shown}. "
+            f"{name} must be numeric, but there is text or a date in column {_listed(columns)}. "
             "Drop such columns, or convert or encode them as numbers."
         )

@@ -10,19 +10,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.table import read_table, read_weights
+from somatlas.data.table import read_table, read_weights, to_array
 from somatlas.grid import Floats, Indices
 
 _MOST_NUMBERED_CLASSES = 30
 
 
 def as_array(y: Any) -> NDArray[Any]:
-    """Return a column or a table as NumPy, by position, whatever its index."""
+    """Return a column or a table as NumPy, by position, whatever its index. Masks are gaps."""
     if isinstance(y, Tensor):
         return (y.float() if y.dtype == torch.bfloat16 else y).detach().cpu().numpy()
     if isinstance(y, str):
         raise ValueError(f"y must hold a value for each row, not a name. Pass table[{y!r}].")
-    values = np.asarray(y)
+    if isinstance(y, list | tuple) and type(np.ma.masked) in set(map(type, y)):
+        y = [None if item is np.ma.masked else item for item in y]
+    values = to_array(y, "y")
     # NumPy would turn the numbers and gaps of a list into text, to match its other items.
     mixed = isinstance(y, list | tuple) and values.dtype.kind == "U" and values.ndim == 1
     return np.array(y, dtype=object) if mixed and set(map(type, y)) - {str, np.str_} else values
@@ -31,10 +33,12 @@ def as_array(y: Any) -> NDArray[Any]:
 def read_targets(y: Any, count: int) -> Floats:
     """Return `count` rows of numeric targets, (n,) or (n, k) as given; NaN is a missing target."""
     y = as_array(y)[None] if isinstance(y, Real) else y
-    one_column = not hasattr(y, "columns") and as_array(y).ndim == 1
+    frame = hasattr(y, "shape") and hasattr(y, "columns")  # a LazyFrame has no shape
+    one_column = not frame and as_array(y).ndim == 1
     if one_column:
         y = y.to_frame() if hasattr(y, "to_frame") else as_array(y)[:, None]
-    values = as_array(read_table(y, "y").values).astype(np.float64, copy=False)
+    table = read_table(y, "y", numbered_categories=True)
+    values = as_array(table.values).astype(np.float64, copy=False)
     _require_length(values, count)
     if np.isinf(values).any():
         raise ValueError("y contains infinity. Replace it with NaN to mark it as missing.")
@@ -48,6 +52,10 @@ def read_labels(y: Any, count: int) -> tuple[NDArray[Any], Indices]:
     if values.ndim != 1:
         raise ValueError(f"y must be one column of labels, got shape {values.shape}.")
     _require_length(values, count)
+    if isinstance(y, np.ma.MaskedArray):  # read apart from its gaps, a label keeps its type
+        codes, shown = np.full(count, -1, np.int64), y.compressed()
+        classes, codes[~np.ma.getmaskarray(y).ravel()] = read_labels(np.asarray(shown), len(shown))
+        return classes, codes
     if values.dtype.kind not in "OUST":
         present = values == values
         classes = np.unique(values[present])
