@@ -1,4 +1,7 @@
+import tracemalloc
+
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import given
@@ -65,3 +68,32 @@ def test_the_index_follows_the_latest_rows(rng):
 def test_bad_requests(options, message):
     with pytest.raises(ValueError, match=message):
         SOM.from_codebook(np.ones((2, 2, 1))).collect_samples([[0]], **options)
+
+
+@pytest.fixture
+def mostly_alike(rng):
+    X = rng.normal(size=(40_000, 4))
+    X[rng.random(len(X)) < 0.9] = 0
+    return SOM((10, 10)).fit(X), X
+
+
+def test_a_huge_answer_shares_rows_that_cannot_be_changed(mostly_alike):
+    som, X = mostly_alike
+    tracemalloc.start()
+    found = som.collect_samples(X[:20_000])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sum(rows.nbytes for rows in found) > 5e9
+    assert peak < 1e8
+    for rows, alone in zip(found[::500], som.collect_samples(X[:20_000:500]), strict=True):
+        assert_array_equal(rows, alone)
+        assert alone.flags.writeable
+        assert not rows.flags.writeable
+
+
+def test_an_answer_that_cannot_fit_is_refused(mostly_alike, monkeypatch):
+    som, X = mostly_alike
+    memory = psutil.virtual_memory()._replace(available=10**9)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    with pytest.raises(ValueError, match="Pass fewer queries"):
+        som.collect_samples(torch.tensor(X[:20_000]))

@@ -31,6 +31,21 @@ WEIGHTINGS = ("hits", "equal")
 MAX_CLUSTERS = 12
 
 
+class _RowLabels:
+    """The field `Clustering.labels`, which is refused where the rows' order is unknown."""
+
+    def __get__(self, clustering: Clustering | None, owner: type | None = None) -> Indices:
+        if clustering is None:
+            raise AttributeError("labels")  # tells dataclass that the field has no default
+        if clustering.som is not None:
+            clustering.som._require_labels_in_order("the clusters' labels", "Call predict(X)")
+        labels: Indices = vars(clustering)["labels"]
+        return labels
+
+    def __set__(self, clustering: Clustering, labels: Indices) -> None:
+        vars(clustering)["labels"] = labels
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Clustering:
     """Clusters of a map's neurons, and so of its rows. The largest is 0, and noise is -1.
@@ -42,7 +57,8 @@ class Clustering:
     neuron_labels : ndarray of shape (rows, cols)
         The cluster of each neuron.
     labels : ndarray of shape (n,)
-        The cluster of each training row; -1 also for a row without a BMU.
+        The cluster of each training row; -1 also for a row without a BMU. After a fit on a stream
+        that shuffles, reading it is an error: call `predict`.
     n_clusters : int
         The number of clusters.
     centers : ndarray of shape (n_clusters, d)
@@ -60,7 +76,6 @@ class Clustering:
 
     method: str
     neuron_labels: Indices
-    labels: Indices
     n_clusters: int
     centers: Floats
     scores: dict[str, float]
@@ -68,6 +83,7 @@ class Clustering:
     silhouettes: Floats
     neuron_weights: Floats
     som: Any  # the map as it was, whatever it has learned since
+    labels: _RowLabels = _RowLabels()
 
     def predict(self, X: Any) -> Any:
         """Return the cluster of each row of `X`."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,10 +12,19 @@ import torch
 from somatlas.analysis.maps import group_order, hits
 from somatlas.data.devices import CHUNK_CELLS, scratch_cells
 from somatlas.data.rows import Chunk
+from somatlas.data.table import Table
 from somatlas.grid import Indices
+from somatlas.resources import require_memory
 from somatlas.search.contract import Search
 
 MODES = ("bmu_only", "bmu_neighborhood", "bmu_neighborhood_knn")
+
+_SHARED_FROM = 2**25  # row numbers, 256 MB
+_BATCH = 2**20  # row numbers that are looked up at once
+_FEWER_ROWS = (
+    'Pass fewer queries at a time, or retrieve less: retrieval_mode="bmu_only", a lower '
+    "min_samples, or labels= of a history without its repeated rows."
+)
 
 
 class RowIndex(NamedTuple):
@@ -91,6 +102,45 @@ def retrieve_neurons(
         new = np.take_along_axis(costs, nearest, axis=1) < np.inf
         further[part] = np.where(needed & new, nearest, -1)
     return np.concatenate([neurons, further], axis=1)
+
+
+def collect_rows(index: RowIndex, blocks: Iterable[Indices], queries: Table) -> list[Any]:
+    """Return the row numbers of each line of neurons in `blocks`, in the kind of the `queries`."""
+    kept, n_bytes = [], 0
+    for neurons in blocks:
+        kept.append((neurons, index.counts[neurons].sum(axis=1)))
+        n_bytes += neurons.nbytes
+        require_memory(n_bytes, "Listing the neurons of these queries", _FEWER_ROWS)
+    total = sum(int(sizes.sum()) for _, sizes in kept)
+    # Only what cannot be changed is safe to share, and a tensor cannot be made read-only.
+    if total > _SHARED_FROM and not isinstance(queries.source, torch.Tensor):
+        return _shared_rows(index, (line for neurons, _ in kept for line in neurons))
+    _require_room(total)
+    found: list[Any] = []
+    for neurons, sizes in kept:
+        cuts = np.flatnonzero(np.diff(sizes.cumsum() // _BATCH)) + 1
+        for batch in np.split(neurons, cuts):
+            rows, counts = index.rows_of(batch)
+            flat = queries.result(torch.from_numpy(rows))
+            found += (flat[start:stop] for start, stop in pairwise([0, *counts.cumsum().tolist()]))
+    return found
+
+
+def _shared_rows(index: RowIndex, lines: Iterable[Indices]) -> list[Indices]:
+    """Return the rows of each line of neurons, as one read-only array for all equal lines."""
+    places: dict[bytes, int] = {}
+    keys = (line[index.counts[line] > 0].astype(np.int64).tobytes() for line in lines)
+    chosen = [places.setdefault(key, len(places)) for key in keys]
+    distinct = [np.frombuffer(key, np.int64) for key in places]
+    _require_room(sum(int(index.counts[line].sum()) for line in distinct))
+    found = [index.rows_of(line[None])[0] for line in distinct]
+    for rows in found:
+        rows.flags.writeable = False
+    return [found[place].view() for place in chosen]  # NumPy will not make such a view writeable
+
+
+def _require_room(n_rows: int) -> None:
+    require_memory(8 * (n_rows + 3 * _BATCH), f"Retrieving {n_rows:,} row numbers", _FEWER_ROWS)
 
 
 def query_chunk_size(order: int, min_samples: int, n_neurons: int) -> int:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from sklearn.base import ClusterMixin
 
 from somatlas.analysis.clustering import Clustering
-from somatlas.data.stream import read_input
+from somatlas.data.stream import read_in_order
 from somatlas.estimators.inputs import read_checked
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
@@ -33,8 +32,6 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
 
     Attributes
     ----------
-    labels_ : ndarray of shape (n,)
-        The cluster of each training row; -1 for noise and for a row without a BMU.
     n_clusters_ : int
         The number of clusters.
     cluster_centers_ : ndarray of shape (n_clusters, d)
@@ -45,7 +42,6 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
         The fitted map.
     """
 
-    labels_: Indices
     clustering_: Clustering
 
     def __init__(
@@ -63,6 +59,14 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
         self.feature_space = feature_space
         self.weighting = weighting
 
+    @property
+    def labels_(self) -> Indices:
+        """The cluster of each training row; -1 for noise and for a row without a BMU.
+
+        After a fit on a stream that shuffles, reading it is an error: call `predict`.
+        """
+        return self.clustering_.labels
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the map to `X` and cluster it."""
         som = self._new_map().fit(X)
@@ -72,7 +76,7 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
         """Fit, and return the cluster of each row."""
-        table = read_input(X, repeatedly=True)
+        table = read_in_order(X, "the result of fit_predict", repeatedly=True)
         return table.result(torch.from_numpy(self.fit(table).labels_.copy()))
 
     @own_threads()
@@ -85,11 +89,10 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
         return {"map": self.som_, "clustering": self.clustering_}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        found = replace(state["clustering"], som=copy.copy(state["map"]))
+        found = Clustering(**vars(state["clustering"]) | {"som": copy.copy(state["map"])})
         self._commit(
             state["map"],
             clustering_=found,
-            labels_=found.labels,
             n_clusters_=found.n_clusters,
             cluster_centers_=found.centers,
         )

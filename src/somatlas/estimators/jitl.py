@@ -14,7 +14,8 @@ from somatlas.analysis.projection import reconstruct
 from somatlas.analysis.retrieval import RowIndex
 from somatlas.data.history import RowLog
 from somatlas.data.parameters import Reader
-from somatlas.data.table import Table, read_table
+from somatlas.data.stream import read_in_order
+from somatlas.data.table import read_table
 from somatlas.data.targets import as_array, read_targets, row_weights
 from somatlas.estimators.inputs import read_checked
 from somatlas.estimators.over_map import OverMap
@@ -77,7 +78,7 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         """Fit the map, and keep the rows `X` with their targets `y`, of shape (n,) or (n, k)."""
         most = self._settings()[2]
         table = read_table(X)
-        targets = self._targets(y, table)
+        targets = self._targets(y, len(table.values))
         latest = slice(-most if most else 0, None)
         self._start(self._new_map(), table.select(latest), targets[latest])
         return self
@@ -91,7 +92,7 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
             return self.fit(X, y)
         most = self._settings()[2]
         table, som = read_table(read_checked(self, X)), self.som_
-        targets = self._targets(y, table).reshape(len(table.values), -1)
+        targets = self._targets(y, len(table.values)).reshape(len(table.values), -1)
         if targets.shape[1] != (expected := self._history.columns[1].shape[1]):
             raise ValueError(f"y has {targets.shape[1]} targets, but the history has {expected}.")
         history = self._history.appended(
@@ -128,9 +129,9 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R squared, of the predictions."""
-        predicted = as_array(self.predict(X))
+        predicted = as_array(self.predict(read_in_order(X, "y")))
         weights = row_weights(sample_weight, len(predicted))
-        return float(r2_score(read_targets(y, len(predicted)), predicted, sample_weight=weights))
+        return float(r2_score(self._targets(y, len(predicted)), predicted, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -155,11 +156,14 @@ class JITLRegressor(RegressorMixin, OverMap):  # type: ignore[misc]
         alpha = read.number("alpha", math.inf, "auto")
         return read.whole("n_neighbors", 1), alpha, read.whole("max_history", 1, None)
 
-    def _targets(self, y: Any, table: Table) -> Floats:
+    def _targets(self, y: Any, count: int) -> Floats:
         self._require_y(y)
-        targets = read_targets(y, len(table.values))
+        targets = read_targets(y, count)
         if len(missing := np.nonzero(np.isnan(targets))[0]):
-            raise ValueError(f"y contains NaN in row {missing[0]}. Drop rows without a target.")
+            raise ValueError(
+                f"y contains NaN in row {missing[0]}, or is masked there. Drop rows without a "
+                "target."
+            )
         return targets
 
     def _start(

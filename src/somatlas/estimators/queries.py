@@ -14,8 +14,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas.analysis import errors, projection
+from somatlas.data.chunks import is_stream
 from somatlas.data.devices import CPU, as_tensor
 from somatlas.data.rows import Rows
+from somatlas.data.stream import read_in_order
 from somatlas.data.table import read_table
 from somatlas.estimators.inputs import check_features, read_rows
 from somatlas.grid import Floats, Grid, Indices
@@ -25,6 +27,10 @@ from somatlas.search.chooser import choose_search
 from somatlas.search.contract import Search
 from somatlas.search.sweep import per_row
 from somatlas.training.trained import History, Memory, Trained
+
+
+class UnknownOrderError(ValueError, AttributeError):
+    """The order of the training rows is unknown. Reading an attribute may raise it too."""
 
 
 class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -39,6 +45,7 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     n_features_in_: int
     _metric: Metric
     _memory: Memory
+    _labels_in_order: bool = True  # False after a fit on a stream whose order changes
 
     def predict(self, X: Any) -> Any:
         """Return each row's BMU as ``row * cols + col``; ``grid_.coordinates`` splits it."""
@@ -61,6 +68,12 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             positions = as_tensor(self.grid_.positions, rows.device)
             xy = per_row(search, rows, lambda _, m: projection.look_up(positions, m.best), (2,))
             return rows.table.result(xy)
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Train the map and return the `transform` of its rows, which must keep their order."""
+        if is_stream(X):
+            X = read_in_order(X, "the result of fit_transform", repeatedly=True)
+        return super().fit_transform(X, y, **fit_params)
 
     def inverse_transform(self, X: Any) -> Any:
         """Return the prototype of the neuron nearest to each planar position ``(x, y)``."""
@@ -145,6 +158,14 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 else as_tensor(among, rows.device)
             )
             yield search(grid, metric, points, len(rows)), rows
+
+    def _require_labels_in_order(self, needed_by: str, remedy: str) -> None:
+        """Refuse to match `labels_` to the user's rows by position, if their order is unknown."""
+        if not self._labels_in_order:
+            raise UnknownOrderError(
+                "This map was fitted on rows that came in another order on each pass, so "
+                f"{needed_by} cannot be matched to them. {remedy}, with the shuffling turned off."
+            )
 
     def _features(self) -> dict[str, Any]:
         """Return ``n_features_in_`` and any ``feature_names_in_``."""

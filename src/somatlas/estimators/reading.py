@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from somatlas.analysis.quality import quality
 from somatlas.data.devices import as_tensor
 from somatlas.data.parameters import Reader, is_whole
 from somatlas.data.rows import Chunk
-from somatlas.data.stream import read_input
+from somatlas.data.stream import read_in_order, read_input
 from somatlas.data.table import Table, as_one_row, read_table
 from somatlas.data.targets import as_array
 from somatlas.estimators.queries import MapQueries
@@ -70,6 +69,7 @@ class MapReading(MapQueries):
             The rows. By default they are those of `labels_`.
         y : array, optional
             A label or target for each row, matched by position. Missing ones are left out.
+            Rows that come in another order on each pass are refused.
 
         Returns
         -------
@@ -90,7 +90,7 @@ class MapReading(MapQueries):
             steps = neighbor_distances(state.metric, state.prototypes, self.grid_.adjacent)
             values = steps.nanmean(dim=1).numpy()
         else:
-            labels = self.labels_ if X is None else as_array(self.predict(X))
+            labels = self._neurons_of(X, with_y=y is not None and kind != "hit")
             values = maps.summarise(self.grid_, kind, labels, y, **options)
         values = values.reshape(*self.grid_.shape, *values.shape[1:])
         return (
@@ -162,7 +162,8 @@ class MapReading(MapQueries):
         Returns
         -------
         list of arrays
-            The row numbers for each query, those of its BMU first.
+            The row numbers for each query, those of its BMU first. Where they would take over
+            256 MB, the arrays are read-only, and queries that retrieve the same rows share one.
         """
         read = Reader(locals())
         mode = retrieval.MODES.index(read.choice("retrieval_mode", retrieval.MODES))
@@ -171,21 +172,26 @@ class MapReading(MapQueries):
         with self._query(as_one_row(queries)) as (search, rows):
             index = self._index_of(labels)
 
-            def collect(chunk: Chunk) -> list[Any]:
-                found, sizes = index.rows_of(
-                    retrieval.retrieve_neurons(search, chunk, index, order, least)
-                )
-                flat = rows.table.result(torch.from_numpy(found))
-                return [flat[start:stop] for start, stop in pairwise([0, *sizes.cumsum().tolist()])]
+            def retrieve(chunk: Chunk) -> Indices:
+                return retrieval.retrieve_neurons(search, chunk, index, order, least)
 
             size = retrieval.query_chunk_size(order, least, self.grid_.n_neurons)
-            return [found for part in rows.map(collect, size) for found in part]
+            return retrieval.collect_rows(index, rows.map(retrieve, size), rows.table)
+
+    def _neurons_of(self, X: Any, with_y: bool) -> Indices:
+        """Return the BMU of each row of `X` or training row; `with_y`, only in a known order."""
+        if X is not None:
+            return as_array(self.predict(read_in_order(X, "y") if with_y else X))
+        if with_y:
+            self._require_labels_in_order("y", "Pass X as well as y")
+        return self.labels_
 
     def _index_of(self, labels: Any) -> retrieval.RowIndex:
         n_neurons = self.grid_.n_neurons
         if labels is None:
             if not len(self.labels_):
                 raise ValueError("This map has seen no rows. Pass labels=som.predict(history).")
+            self._require_labels_in_order("row numbers", "Pass labels=som.predict(history)")
             return self._row_index.of(self.labels_, n_neurons)
         labels = as_array(labels)
         whole = labels.ndim == 1 and labels.dtype.kind in "iu"

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas.analysis import maps
 from somatlas.analysis.clustering import ClusterFinder, Clustering
+from somatlas.data.stream import read_in_order
 from somatlas.data.table import Table, read_table
 from somatlas.data.targets import as_array, read_targets
 from somatlas.estimators.clusterer import SOMClustering
@@ -84,11 +85,15 @@ def place(som: SOM, X: Any) -> PlacedRows:
     return PlacedRows(table, neurons, maps.hits(neurons, som.grid_.n_neurons), len(neurons))
 
 
-def neurons_of(model: SOM | HierarchicalSOM, X: Any) -> Indices:
-    """Return the neuron of each row of `X`, or of each training row."""
+def neurons_of(model: SOM | HierarchicalSOM, X: Any, y: Any = None) -> Indices:
+    """Return the neuron of each row of `X`, or of each training row, in the order of any `y`."""
     if isinstance(X, PlacedRows):
         return X.neurons
-    return model.labels_ if X is None else as_array(model.predict(X))
+    if isinstance(model, SOM):
+        return model._neurons_of(X, with_y=y is not None)
+    if X is None:
+        return model.labels_  # a tree is fitted on one table, whose order is known
+    return as_array(model.predict(X if y is None else read_in_order(X, "y")))
 
 
 def one_target(y: Any, count: int, marks: str) -> Floats:

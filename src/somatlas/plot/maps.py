@@ -160,7 +160,7 @@ def classification_map(
 ) -> Axes:
     """Draw each neuron's majority label among `y`. Over ten classes are numbered too."""
     som = fitted_map(som)
-    labels = neurons_of(som, X)
+    labels = neurons_of(som, X, y)
     maps.require_rows("classification", labels, y)
     axes = draw_majority(ax, som.grid_, labels, y, style)
     return axes if clusters is None else cluster_borders(som, clusters, ax=axes)
@@ -195,7 +195,7 @@ def cluster_borders(som: Model, clustering: Clustering, *, ax: Any = None, **sty
 
 
 def _summary(som: SOM, kind: str, X: Any, y: Any = None, **options: Any) -> Any:
-    return maps.summarise(som.grid_, kind, neurons_of(som, X), y, **options)
+    return maps.summarise(som.grid_, kind, neurons_of(som, X, y), y, **options)
 
 
 def _titles(prefix: str, y: Any, values: Any) -> list[str]:

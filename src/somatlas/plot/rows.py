@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 
 from somatlas.analysis.clustering import Clustering
+from somatlas.data.stream import read_in_order
 from somatlas.data.table import read_table
 from somatlas.data.targets import as_array, is_categorical, target_names
 from somatlas.estimators.som import SOM
@@ -121,7 +122,7 @@ def trajectory(
     On a torus the path takes the short way across the seam. A row without a BMU breaks it.
     """
     som = fitted_map(som)
-    xy, grid = as_array(som.embed(X)), som.grid_
+    xy, grid = as_array(som.embed(read_in_order(X, "steps in time"))), som.grid_
     start, end, time = xy[:-1], xy[1:], np.arange(1, len(xy)) - 0.5
     if grid.pbc:  # a step across the seam leaves on one side and arrives on the other
         jump = np.round((end - start) / grid.period) * grid.period

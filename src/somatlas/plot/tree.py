@@ -48,7 +48,7 @@ def hierarchy(
     if not isinstance(tree, HierarchicalSOM):
         raise TypeError(f"plot.hierarchy needs a HierarchicalSOM, got {type(tree).__name__}.")
     check_is_fitted(tree)
-    labels, count = neurons_of(tree, X), len(tree.leaves_)
+    labels, count = neurons_of(tree, X, y), len(tree.leaves_)
     grid, cells = tree.maps_[()].grid_, _nested_cells(tree)
     leaves = np.array([cells[leaf] for leaf in tree.leaves_])
     if y is not None and is_categorical(y):
