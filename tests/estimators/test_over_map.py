@@ -251,11 +251,10 @@ def test_accuracy_takes_labels_of_any_type():
     y[:10], y[10:15] = 7, 5
     assert model.score(X, y) == 0.5
     assert model.score(X, y, sample_weight=np.arange(30) >= 10) == 0.75
-    with pytest.raises(ValueError, match="Mix of label"):
+    with pytest.raises(ValueError, match="y holds text"):
         model.score(X, y.astype(str))
     y[4] = None
-    with pytest.raises(ValueError, match="no label in row 4"):
-        model.score(X, y)
+    assert model.score(X, y) == 15 / 29
 
 
 def test_a_soft_sensor_s_std_counts_what_a_missing_sensor_would_have_explained(rng):

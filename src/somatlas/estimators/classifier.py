@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from numbers import Number
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from somatlas.analysis.maps import class_counts
+from somatlas.data.stream import read_in_order
 from somatlas.data.table import Table, read_table
 from somatlas.data.targets import as_array, read_labels, row_weights
 from somatlas.estimators.inputs import read_checked
@@ -51,14 +52,14 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         self.som = som
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit the map to `X`, and count the labels `y`, of any type, on each neuron."""
+        """Fit the map to `X`, and count the labels `y`, of any type, on each neuron.
+
+        A row whose label is None, NaN or masked shapes the map, and has no vote.
+        """
         self._require_y(y)
-        table, y = read_table(X), as_array(y)
-        y = y if y.ndim == 1 else column_or_1d(y, warn=True)
-        classes, codes = _read_classes(y, len(table.values))
-        if classes.dtype.kind == "f":
-            assert_all_finite(y, input_name="y")
-            check_classification_targets(y)
+        table, labels = read_table(X), as_array(y)
+        labels = labels if labels.ndim == 1 else column_or_1d(labels, warn=True)
+        classes, codes = _read_classes(y if np.ma.isMaskedArray(y) else labels, len(table.values))
         som = self._new_map().fit(table)
         remedy = "Are the labels row ids? Use fewer classes."
         require_memory(32 * som.grid_.n_neurons * len(classes), f"{len(classes):,} classes", remedy)
@@ -66,6 +67,8 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
             c.toarray() for c in class_counts(som.grid_, som.labels_, codes, len(classes))
         )
         labelled = np.flatnonzero(counts.any(axis=1))
+        if not len(labelled):
+            raise ValueError("Every labelled row of X is empty, so no neuron has a class.")
         nearby = (counts + around)[labelled]
         votes = counts[labelled] + _NEIGHBORS_SAY * nearby / nearby.sum(axis=1, keepdims=True)
         votes = np.vstack([votes, counts.sum(axis=0)])
@@ -90,14 +93,18 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         return labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of rows whose predicted class is `y`."""
-        predicted = as_array(self.predict(X))
-        classes, codes = _read_classes(y, len(predicted))
-        # By way of lists, since scikit-learn refuses numbers in an array of objects.
-        truth, found = np.array(classes.tolist())[codes], np.array(predicted.tolist())
-        return float(
-            accuracy_score(truth, found, sample_weight=row_weights(sample_weight, len(found)))
-        )
+        """Return the share of rows whose predicted class is `y`, among those that have a label."""
+        voters = self._voters(read_in_order(X, "y"))[1]
+        classes, codes = _read_classes(y, len(voters))
+        _require_comparable(classes, self.classes_)
+        places = {label: place for place, label in enumerate(self.classes_.tolist())}
+        truth = np.array([places.get(label, -1) for label in classes.tolist()])[codes]
+        right = self._probabilities.argmax(axis=1)[voters] == truth
+        given = row_weights(sample_weight, len(voters))
+        weights = np.where(codes < 0, 0.0, 1.0 if given is None else given)
+        if not weights.any():
+            raise ValueError("sample_weight is zero for every row that has a label.")
+        return float(np.average(right, weights=weights))
 
     def _voters(self, X: Any) -> tuple[Table, Indices]:
         table = read_checked(self, X)
@@ -126,6 +133,29 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
 
 def _read_classes(y: Any, count: int) -> tuple[NDArray[Any], Indices]:
     classes, codes = read_labels(y, count)
-    if (codes < 0).any():
-        raise ValueError(f"y contains NaN or no label in row {codes.argmin()}. Drop such rows.")
+    if not len(classes):
+        raise ValueError("y contains NaN, None or a mask in every row. Label at least one.")
+    if classes.dtype == object and (codes < 0).any() and _kinds(classes) == {"numbers"}:
+        classes = np.array(classes.tolist())  # only the gaps had made objects of them
+    if classes.dtype.kind == "f":
+        assert_all_finite(classes, input_name="y")
+        check_classification_targets(classes[codes[codes >= 0]])
     return classes, codes
+
+
+def _require_comparable(given: NDArray[Any], fitted: NDArray[Any]) -> None:
+    """Refuse labels of a kind that no class has, which would all count as wrong."""
+    if foreign := _kinds(given) - _kinds(fitted):
+        raise ValueError(
+            f"y holds {' and '.join(sorted(foreign))}, but the classes are "
+            f"{' and '.join(sorted(_kinds(fitted)))}, such as {fitted.tolist()[0]!r}. Convert y to "
+            "the type of classes_."
+        )
+
+
+def _kinds(classes: NDArray[Any]) -> set[str]:
+    names = {Number: "numbers", np.bool_: "numbers", str: "text", bytes: "bytes"}
+    return {
+        next((name for kind, name in names.items() if isinstance(label, kind)), "other objects")
+        for label in classes.tolist()
+    }
