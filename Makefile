@@ -29,7 +29,7 @@ bench: .venv/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-gpu: .venv/.peers
-	$(BIN)/python -m benchmarks gpu_fits gpu_predict gpu_paper $(ARGS)
+	$(BIN)/python -m benchmarks gpu_fits gpu_predict gpu_paper gpu_auto $(ARGS)
 
 .venv/.dev: requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv

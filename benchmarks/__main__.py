@@ -2,12 +2,14 @@
 
 import argparse
 from importlib.metadata import version
+from importlib.util import find_spec
 
 import torch
 
 from benchmarks import (
     applications,
     calls,
+    defaults,
     footprint,
     gpu,
     layer,
@@ -26,8 +28,9 @@ SECTIONS = {
         *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
         *(sizes.growing, sizes.hierarchy, layer.layer, calls.calls, projections.projections),
+        *(defaults.small_maps, defaults.groups, defaults.dirty),
         *(scale.memmap, scale.stream, scale.ranks),
-        *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper),
+        *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper, gpu.gpu_auto),
         *(quality.quality_table, quality.figure),
         *(pictures.drawing, pictures.explorer, pictures.command),
         *(
@@ -58,7 +61,7 @@ if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")
 
 print(
-    ", ".join(f"{name} {version(name)}" for name in PACKAGES),
+    ", ".join(f"{name} {version(name)}" for name in PACKAGES if find_spec(name)),
     f"on {torch.get_num_threads()} threads",
 )
 compile_kernels()

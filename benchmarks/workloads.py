@@ -43,6 +43,16 @@ def blobs(n, d, shape=(30, 30), centers=20):
     return split("blobs", StandardScaler().fit_transform(X), shape)
 
 
+def stretched(n, d, centers, seed):
+    """Return clusters of unequal size, each stretched along directions of its own."""
+    rng = np.random.default_rng(seed)
+    parts = []
+    for count in rng.multinomial(n * 5 // 4, rng.dirichlet(np.ones(centers))):
+        axes = rng.normal(size=(d, d)) * 0.8 ** np.arange(d)[:, None] * rng.uniform(0.3, 1)
+        parts.append(rng.normal(0, 6, d) + rng.normal(size=(count, d)) @ axes)
+    return split("stretched", np.concatenate(parts), (10, 10))
+
+
 def gas_turbine(path):
     """Read UCI data set 551 as one CSV file with a header; a `year` column is left out."""
     table = np.genfromtxt(path, delimiter=",", names=True)

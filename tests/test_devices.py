@@ -252,11 +252,12 @@ def test_narrow_types(device, dtype):
 @pytest.mark.parametrize(
     "estimator", [SOMClustering, SOMClassifier, JITLRegressor, SOMOutlierDetector]
 )
-def test_rows_from_a_device_without_float64(estimator):
+def test_rows_from_a_device_without_float64(estimator, monkeypatch):
+    monkeypatch.setattr("somatlas.data.table.HOST_ONLY", (simulated_gpu.DEVICE.type,))
     X, y = table(gaps=True).astype(np.float32), np.arange(40.0) % 3
     with simulated_gpu.watching(float64=False):
         rows = on(simulated_gpu.DEVICE, X)
-        model = estimator(SOM(**SMALL, device="cpu")).fit(rows, y)
+        model = estimator(SOM(**SMALL)).fit(rows, y)
         for ask in (model.predict, *(getattr(model.som_, name) for name in QUERIES)):
             assert_allclose(ask(rows).cpu(), ask(X), rtol=1e-6)
 
@@ -412,3 +413,29 @@ def test_no_wait_for_each_batch_of_wide_rows():
     som = SOM(**params, algorithm="minibatch", device=simulated_gpu.DEVICE)
     few, many = table(256, width=1024), table(768, width=1024)
     assert waits(lambda: som.fit(few)) == waits(lambda: som.fit(many))
+
+
+@pytest.mark.parametrize(
+    "estimator", [SOMClustering, SOMClassifier, JITLRegressor, SOMOutlierDetector]
+)
+def test_torch_s_default_device_changes_nothing(estimator, tmp_path):
+    X, y = table(90, gaps=True), np.arange(90) % 3
+    X[5, 1] = 1e30
+
+    def answers():
+        model = estimator().fit(X, y)
+        model.save(tmp_path / "saved")
+        som, tree = model.som_, somatlas.HierarchicalSOM().fit(X)
+        custom = SOM(**SMALL, neighborhood=cauchy, sigma_decay=lambda start, t, T: start / (1 + t))
+        return [
+            somatlas.load(tmp_path / "saved").predict(X),
+            *(getattr(som, name)(X) for name in QUERIES),
+            *(som.score(X), list(som.quality(X).values()), som.collect_samples(X)[0]),
+            *(tree.paths(X), custom.fit(X[10:]).codebook_, som.partial_fit(X).codebook_),
+            gather(som, X, y, som.cluster(), 20).layers[0].values,
+        ]
+
+    expected = answers()
+    with torch.device("meta"):
+        found = answers()
+    np.testing.assert_equal(found, expected)

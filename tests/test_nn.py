@@ -52,7 +52,8 @@ def assert_same_state(first, second, tolerance=0):
 
 
 def assert_as_good_as_a_fit(layer, X, slack=1.1):
-    ours, fit = layer.to_som().quality(X), SOM(layer.grid.shape).fit(X).quality(X)
+    fitted = SOM(layer.grid.shape, sigma_final=1).fit(X)  # the width that the layer ends at
+    ours, fit = (som.quality(X) for som in (layer.to_som(), fitted))
     assert ours["quantization_error"] < slack * fit["quantization_error"]
     assert ours["topographic_error"] < fit["topographic_error"] + 0.07
     assert ours["empty_share"] < fit["empty_share"] + 0.07

@@ -18,7 +18,7 @@ from somatlas.data.devices import CPU
 from somatlas.data.parameters import Reader
 from somatlas.data.rows import LARGEST_VALUE, Rows
 from somatlas.data.statistics import Bounds
-from somatlas.data.table import read_table
+from somatlas.data.table import HOST_ONLY, read_table
 from somatlas.data.team import ALONE, Ranks
 from somatlas.estimators.som import SOM
 from somatlas.metrics import Metric
@@ -76,7 +76,8 @@ class SOMLayer(torch.nn.Module):
     topology, pbc, metric, neighborhood, neighborhood_order, feature_weights, search_backend
         As in `SOM`.
     sigma, sigma_final, sigma_decay
-        As in `SOM`, over the first `ordering_steps` training forwards.
+        As in `SOM`, over the first `ordering_steps` training forwards. "auto" ends at the
+        standard width, also on a small map.
     ordering_steps : int, default=100
         The training forwards in which sigma narrows. It then stays at its final width.
     forgetting : float or "auto", default="auto"
@@ -148,7 +149,9 @@ class SOMLayer(torch.nn.Module):
         self._settings = Settings.parse(self._params, self.n_features)
         assert self._settings.grid is not None
         self.grid = self._settings.grid
-        self._sigma = self._settings.sigma_on(self.grid)
+        # A fitted map's data may have chosen these two.
+        self._chosen_sigma: float | None = None
+        self._scale: str | None = None
         buffers = {
             "codebook": np.zeros((*self.grid.shape, self.n_features)),
             "totals": np.zeros((self.grid.n_neurons, self.n_features + 1)),
@@ -193,6 +196,7 @@ class SOMLayer(torch.nn.Module):
         layer = cls(n_features=som.n_features_in_, **params)
         # A callback belongs to the fit that is over, and might not pickle.
         layer._params = copy.deepcopy(given | {"callback": None}) | fitted
+        layer._chosen_sigma, layer._scale = trained.sigma_final, trained.scale
         layer._features = copy.deepcopy(som._features())
         hits = memory.hits[:, None]
         means = torch.where(memory.means.isnan(), trained.prototypes, memory.means)
@@ -227,7 +231,11 @@ class SOMLayer(torch.nn.Module):
         bounds = fading.range_of_means(totals).union(Bounds(*prototypes.aminmax(dim=0)))
         memory = Memory(totals, totals[:, -1].clone(), bounds)
         labels = np.empty(0, np.int64)
-        trained = Trained(self.grid, metric, prototypes, memory, labels, make_history([]))
+        trained = Trained(
+            *(self.grid, metric, prototypes, memory, labels, make_history([])),
+            scale=self._scale,
+            sigma_final=self._chosen_sigma,
+        )
         som._adopt(codebook.numpy(), trained, copy.deepcopy(self._features))
         return som
 
@@ -350,7 +358,7 @@ class SOMLayer(torch.nn.Module):
     def _start(self, metric: Metric, values: Tensor, together: bool) -> bool:
         """Lay the codebook on the principal plane of all ranks' rows; False if there are none."""
         sample = values[:: 1 + len(values) // _START_ROWS].to(CPU, torch.float64, copy=True)
-        parts = (Ranks() if together else ALONE).share(lambda: sample)
+        parts = (Ranks(self.codebook.device) if together else ALONE).share(lambda: sample)
         if not (count := sum(map(len, parts))):
             return False
         if self.steps:  # batches of one row span a line only with the point that came before
@@ -385,7 +393,8 @@ class SOMLayer(torch.nn.Module):
         """Add a batch's sums to the faded ones, and apply the batch rule to them."""
         totals = fading.add_batch(self.totals, batch, steps, self.forgetting)
         end = self.ordering_steps
-        sigma = self._sigma(np.array([float(min(steps, end))]), end).item()
+        schedule = self._settings.sigma_on(self.grid, self._chosen_sigma)
+        sigma = schedule(np.array([float(min(steps, end))]), end).item()
         moved = metric.normalize(fading.moved(self._settings, self.grid, sigma, prototypes, totals))
         codebook = metric.restore_codebook(moved).view_as(self.codebook)
         # A batch without usable rows changes nothing. Asking would cost another transfer.
@@ -397,7 +406,7 @@ class SOMLayer(torch.nn.Module):
 
 def _home(device: torch.device) -> torch.device:
     """Return where the float64 work for tensors on `device` is done."""
-    return CPU if device.type == "mps" else device
+    return CPU if device.type in HOST_ONLY else device
 
 
 def _world_size() -> int:

@@ -21,6 +21,9 @@ X = ROWS[:6000][np.argsort(CLASSES[:6000], kind="stable")]
 WIDE = np.random.default_rng(0).normal(size=(6000, 3)) @ np.random.default_rng(1).random((3, 140))
 GAPPED = X.copy()
 GAPPED[5000::7, 2] = GAPPED[5000::90] = np.nan  # on one rank only
+DIRTY = X.copy()
+DIRTY[[3, 1499, 1500, 4000], [0, 1, 2, 3]] = -9999, 1e30, 5000, -9999
+FAR = make_blobs(6000, 16, centers=12, shuffle=False, random_state=3)[0]
 WEIGHTS = np.r_[np.ones(1500), np.arange(4500) % 4 / 2]
 FIXED = {"shape": (7, 9), "n_epochs": 5}
 
@@ -40,6 +43,10 @@ CASES = {
     "automatic": (X, 1500, {}, None),
     "automatic, one row": (X, 1, {"scale": "standard"}, None),
     "automatic, empty": (GAPPED, 0, {}, None),
+    "gross outliers": (DIRTY, 1500, {"scale": "minmax"}, None),
+    "a shard of outliers": (DIRTY[3:], 1, {}, None),
+    "mixed units": (pd.DataFrame(X * [1, 1, 1, 1, 1, 500], columns=list("abcdef")), 0, {}, None),
+    "small map": (FAR, 1500, {"shape": (3, 4)}, None),
 }
 
 

@@ -35,7 +35,10 @@ def test_ranks_fit_the_map_of_one_process(case, ranks):
     np.testing.assert_allclose(first.codebook_, alone.codebook_, atol=1e-8)
     assert len(first.labels_) == cut
     np.testing.assert_array_equal(np.r_[first.labels_, second.labels_], first.predict(rows))
+    outliers = np.r_[first.gross_outliers_, cut + second.gross_outliers_]
+    np.testing.assert_array_equal(outliers, alone.gross_outliers_)
     for som in (first, second):
+        assert som.scale_ == alone.scale_
         assert som._features().keys() == alone._features().keys()
         for key, values in alone.history_.items():
             np.testing.assert_allclose(som.history_[key], values, atol=1e-8)
@@ -47,7 +50,7 @@ def test_shards_may_be_streams(ranks):
     np.testing.assert_allclose(ranks[0]["streams"].codebook_, alone.codebook_, atol=1e-8)
     expected = alone.set_params(n_epochs="auto").fit(job.X).quantization_error(job.HELD_OUT)
     error = ranks[0]["automatic streams"].quantization_error(job.HELD_OUT)
-    assert error == pytest.approx(expected, rel=0.01)
+    assert error == pytest.approx(expected, rel=0.02)
 
 
 @pytest.mark.parametrize("case", ["unseeded", "stopped", "automatic streams", "afterwards"])

@@ -48,7 +48,8 @@ def test_a_long_rectangle_gets_a_long_map_just_large_enough(seed, tau, topology)
     som = GrowingSOM(tau, topology=topology).fit(X)
     assert 2.5 <= max(som.grid_.shape) / min(som.grid_.shape) <= 6
     assert (som.stopped_by_, som.grid_.topology) == ("tau", topology)
-    assert 0.6 * tau < relative_error(som, X) <= tau
+    # Growth ends just under tau, and the last, narrow epochs then fit closer.
+    assert 0.5 * tau < relative_error(som, X) <= tau
     assert som.topographic_error(X) < 0.05
 
 
@@ -145,5 +146,6 @@ def test_far_rows_that_a_sample_misses_do_not_fake_tau(seed):
     for X in (spiked, rng.lognormal(0, 3, (20_000, 2))):
         som = GrowingSOM(scale="standard").fit(X)
         alone = SOM((1, 1), scale="standard").fit(X)
-        reached = som.quantization_error(X) < 0.11 * alone.quantization_error(X)
+        rows = np.delete(X, som.gross_outliers_, axis=0)
+        reached = som.quantization_error(rows) < 0.11 * alone.quantization_error(rows)
         assert reached or som.stopped_by_ != "tau"

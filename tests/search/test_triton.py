@@ -44,6 +44,9 @@ def _compiled():
 @pytest.fixture(autouse=True)
 def _no_verdicts(monkeypatch):
     monkeypatch.setattr(tensor_cores, "_verdicts", {})
+    monkeypatch.setattr(
+        tensor_cores, "_UNSCREENED_PRODUCTS", 0
+    )  # these few rows are to be screened
 
 
 def prepared(X, codebook, metric="euclidean", weights=None, device=DEVICE):
@@ -180,8 +183,13 @@ class TestKernels:
             assert kept[costs <= last].all()
             assert not kept[costs > last + 1e-3 * d].any()
 
+    def test_little_work_is_decided_without_the_screen(self, rng, monkeypatch):
+        monkeypatch.setattr(tensor_cores, "_UNSCREENED_PRODUCTS", 10**6)
+        monkeypatch.delattr(TritonSearch, "_screen")
+        assert_follows_the_reference(rng.normal(size=(9, 2)), rng.normal(size=(*SHAPE, 2)))
+
     def test_a_long_chunk_is_searched_in_parts(self, rng, monkeypatch):
-        monkeypatch.setattr(tensor_cores, "_SCRATCH_CELLS", 220)
+        monkeypatch.setattr(tensor_cores, "scratch_cells", lambda _: 28)
         assert_follows_the_reference(rng.normal(size=(35, 2)), rng.normal(size=(*SHAPE, 2)))
 
     @pytest.mark.parametrize("params", [{}, {"algorithm": "minibatch", "batch_size": 16}])
@@ -288,6 +296,12 @@ def test_without_triton_one_warning_says_so(monkeypatch):
     assert len(caught) == 1
 
 
+def test_an_old_card_is_not_compiled_for(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    monkeypatch.delattr(tensor_cores, "_check")  # trying it would warn, and so fail the test
+    assert not usable(torch.device("cuda", 0))
+
+
 def test_a_later_failure_falls_back_with_one_warning(rng, monkeypatch):
     def fail(*_, **__):
         raise triton.OutOfResources(2**18, 2**16, "shared memory")
@@ -315,7 +329,7 @@ def test_running_out_of_memory_is_not_held_against_the_kernels(rng, monkeypatch)
 
 
 def test_each_compilation_is_checked_on_its_first_rows(rng, monkeypatch):
-    def wrong(search, chunk, second):
+    def wrong(search, chunk, second, screened):
         return search._plain.match(chunk._replace(values=chunk.values.flip(0)), second)
 
     tensor_cores._verdicts[DEVICE] = True

@@ -66,7 +66,8 @@ def test_callable_decay():
     ],
 )
 def test_final_width(params, final):
-    assert SOM((12, 10), **params).fit(X).history_["sigma"][-1] == pytest.approx(final)
+    for som in (SOM((30, 30), **params), SOM((12, 10), n_epochs=4, **params)):
+        assert som.fit(X).history_["sigma"][-1] == pytest.approx(final)
 
 
 @pytest.mark.parametrize(

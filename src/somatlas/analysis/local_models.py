@@ -51,7 +51,7 @@ def predict_locally(
         gapped = raw.values.isnan().any(dim=1).cpu().numpy() if raw.gaps else False
         neurons = retrieve_neurons(search, chunk, index, 1, wanted * np.where(gapped, _FOR_GAPS, 1))
         found = np.flatnonzero(neurons[:, 0] >= 0)
-        result = torch.full((len(neurons), 2, targets.shape[1]), torch.nan, dtype=torch.float64)
+        result = torch.from_numpy(np.full((len(neurons), 2, targets.shape[1]), np.nan))
         queries, values = chunk.values.cpu(), raw.values.cpu()
         for start in range(0, len(found), step):
             part = found[start : start + step]
@@ -81,7 +81,7 @@ def _nearest_rows(
         flat, lengths = map(torch.from_numpy, index.rows_of(neurons[span]))
         own = queries[span].repeat_interleave(lengths, dim=0)
         costs = metric.cost(own, metric.prepare_codebook(past.index_select(0, flat)), gaps)
-        filled = torch.arange(int(lengths.max())) < lengths[:, None]
+        filled = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
         table = costs.new_full(filled.shape, torch.inf).masked_scatter_(filled, costs)
         least, place = table.topk(count, dim=1, largest=False)
         starts = lengths.cumsum(0) - lengths

@@ -39,7 +39,7 @@ def quality(search: Search, rows: Rows) -> dict[str, float]:
     )
     quantization, topographic = mean_errors(pairs.sums)
     residual, distance, hits = sums[0], sums[1], sums[2:]
-    matched, _ = survey(rows, metric.weights > 0)
+    matched = survey(rows, metric.weights > 0).rows
     result = {"quantization_error": quantization}
     if metric.name != "euclidean":
         result["euclidean_quantization_error"] = (distance / hits.sum()).item()
@@ -57,7 +57,7 @@ def _total_squares(rows: Rows, gain: Tensor) -> float:
     """Return the sum of squared deviations from the mean, over the values present."""
     if not rows.n_active:
         return 0.0
-    mean, _ = moments(*survey(rows, gain > 0))
+    mean, _ = moments(*survey(rows, gain > 0)[:2])
 
     def measure(chunk: Chunk) -> Tensor:
         squares = ((chunk.values - mean) * gain).square_().nansum(dim=1)

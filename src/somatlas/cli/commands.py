@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from somatlas import SOM, ScaleWarning, SOMClustering, load
+from somatlas import SOM, SOMClustering, load
 from somatlas.analysis.clustering import METHODS
 from somatlas.cli import pictures, report, results
 from somatlas.cli.batches import Features, Source
@@ -146,7 +146,6 @@ def _map_and_write(
     step: _Steps,
 ) -> None:
     with results.staged(out, earlier) as draft, warnings.catch_warnings():
-        warnings.simplefilter("ignore", ScaleWarning)  # only with --scale none, which was asked for
         warnings.showwarning = lambda message, *_, **__: print(
             f"Warning: {message}", file=sys.stderr
         )

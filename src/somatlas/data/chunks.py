@@ -37,7 +37,11 @@ class Chunks:
 
     Examples
     --------
-    >>> som = SOM().fit(Chunks(np.split(X, 10)))
+    >>> import numpy as np
+    >>> from somatlas import SOM
+    >>> parts = np.split(np.random.default_rng(0).random((100, 3)), 10)
+    >>> len(SOM().fit(Chunks(parts)).labels_)
+    100
     """
 
     def __init__(self, iterable: Iterable[Any] | Dataset[Any]) -> None:

@@ -62,8 +62,8 @@ class Rows:
     gaps: bool | None = None  # None until surveyed: each chunk is then checked as it is read
     selection: Indices | None = None
     start: int = 0  # the first row's number, in a part of a stream
-    screen: torch.device | None = None  # a device without float64, which can only shortlist
     team: Team = ALONE
+    hide: Callable[[Tensor], Tensor] | None = None  # says which cells are to be read as gaps
     known: tuple[Count, ...] | None = None  # by rank, where the weights alone do not tell
 
     def __len__(self) -> int:
@@ -116,6 +116,8 @@ class Rows:
         if self.start:
             span = slice(self.start + span.start, self.start + span.stop)
         gaps = self._inspect(values, span) if self.gaps is None else self.gaps
+        if self.hide is not None:
+            values, gaps = values.masked_fill(self.hide(values), torch.nan), True
         return Chunk(span, values, weights, gaps).prepared(self.prepare)
 
     def spans(self, size: int) -> list[slice]:
@@ -170,6 +172,10 @@ class Rows:
         """
         if count >= self.n_counted:
             return self
+        return self.draw(count, rng)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Rows:
+        """Return one row from each of `count` stretches of equal weight, without weights."""
         return self._drawn((np.arange(count) + rng.random(count)) * (self.mass / count))
 
     def two_samples(self, count: int, rng: np.random.Generator) -> tuple[Rows, Rows]:
@@ -178,8 +184,8 @@ class Rows:
         first, second = rng.permuted(marks.reshape(count, 2), axis=1).T
         return self._drawn(first), self._drawn(second)
 
-    def without(self, lost: Indices, deciding: Tensor) -> Rows:
-        """Give weight 0 to the rows `lost`, which have none of the `deciding` features."""
+    def without(self, lost: Indices, weigh: Callable[[Rows], Floats | None]) -> Rows:
+        """Give weight 0 to the rows `lost`. `weigh` does the same to any piece, by its content."""
         weights = np.ones(len(self)) if self.weights is None else self.weights.copy()
         weights[lost - self.start] = 0
         return replace(self, weights=weights, known=None)
@@ -243,7 +249,7 @@ class Rows:
     def _select(self, index: Indices, weights: Floats | None) -> Rows:
         index = index if self.selection is None else self.selection[index]
         kept = self.table, self.device, weights, self.prepare, self.gaps
-        return Rows(*kept, selection=index, screen=self.screen, team=self.team)
+        return Rows(*kept, selection=index, team=self.team, hide=self.hide)
 
     def _fetch(self, index: slice | Indices) -> Tensor:
         values = self.table.values

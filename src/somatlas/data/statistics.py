@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from somatlas.data.devices import CPU
 from somatlas.data.rows import Chunk, Count, Rows
-from somatlas.grid import Floats
+from somatlas.grid import Floats, Indices
 
 SCALES = ("standard", "minmax", "robust")
 _QUANTILE_ROWS = 1_000_000
+_ALL = slice(None)
+_NO_ROWS = torch.empty(0, dtype=torch.int64, device=CPU)
 
 
 class Bounds(NamedTuple):
@@ -24,50 +27,100 @@ class Bounds(NamedTuple):
     low: Tensor
     high: Tensor
 
+    @property
+    def empty(self) -> Tensor:
+        """Which features have no value."""
+        return self.low > self.high
+
+    @property
+    def varies(self) -> Tensor:
+        """Which features vary by more than rounding, which scaling would blow up."""
+        return self.high - self.low > 1e-15 * self.high.abs()
+
     def union(self, other: Bounds) -> Bounds:
         """Return the range that holds both."""
         return Bounds(self.low.minimum(other.low), self.high.maximum(other.high))
+
+    def excludes(self, values: Tensor) -> Tensor:
+        """Return which of the (rows, features) `values` lie outside; a gap does not."""
+        return (values < self.low.to(values.dtype)).logical_or_(values > self.high.to(values.dtype))
 
     def to(self, device: torch.device) -> Bounds:
         """Return the same range, in float64 on `device`."""
         return Bounds(self.low.to(device, torch.float64), self.high.to(device, torch.float64))
 
 
-def survey(rows: Rows, deciding: Tensor) -> tuple[Rows, Bounds]:
+class Survey(NamedTuple):
+    """What a pass over all rows has found."""
+
+    rows: Rows  # now knowing whether they have gaps, and with weight 0 where they take no part
+    bounds: Bounds  # of those that do
+    outside: Indices  # this process's rows that have a value outside the limits
+
+
+def survey(rows: Rows, deciding: Tensor, limits: Bounds | None = None) -> Survey:
     """Check every row, and measure the range of those that take part in training.
 
-    The rows come back knowing whether they have gaps, and with weight 0 where they have none of
-    the `deciding` features and so no BMU.
+    A row takes no part if it has none of the `deciding` features, and so no BMU, or if it has a
+    value outside `limits`.
     """
 
-    def measure(chunk: Chunk) -> tuple[Bounds, Tensor | None]:
+    def measure(chunk: Chunk) -> tuple[Bounds, bool, list[Tensor]]:
         low = high = chunk.values
         idle = None if chunk.weights is None else chunk.weights == 0
-        lost = None
+        unmatched = outside = None
         if chunk.gaps:
             relevant = low if deciding.all() else low[:, deciding]
             unmatched = relevant.nan_to_num(-torch.inf).amax(dim=1).isinf()
-            lost = (unmatched if idle is None else unmatched & ~idle).nonzero()[:, 0]
-            lost, idle = lost + chunk.span.start, unmatched if idle is None else idle | unmatched
+        if limits is not None:
+            outside = limits.excludes(low).any(dim=1)
+        lost = [_NO_ROWS, _NO_ROWS]
+        for reason, found in enumerate((unmatched, outside)):
+            if found is not None:
+                new = found if idle is None else found & ~idle
+                lost[reason] = new.nonzero()[:, 0].cpu() + chunk.span.start
+                idle = found if idle is None else idle | found
         if idle is not None and idle.any():
             low = high = low.masked_fill(idle[:, None], torch.nan)
         if chunk.gaps or low is not chunk.values:
             low, high = low.nan_to_num(torch.inf), high.nan_to_num(-torch.inf)
-        return Bounds(_fold(low, "amin"), _fold(high, "amax")), lost
+        return Bounds(_fold(low, "amin"), _fold(high, "amax")), chunk.gaps, lost
+
+    def weigh(part: Rows, prepare: Any = rows.prepare) -> Floats | None:
+        return survey(replace(part, prepare=prepare), deciding, limits).rows.weights
 
     def scan() -> tuple[Bounds, bool, Count]:
         nonlocal rows
-        bounds, lost = None, []
-        for part, index in rows.map(measure):
-            bounds = part if bounds is None else bounds.union(part)
-            lost += [] if index is None else [index]
-        if any(map(len, lost)):
-            rows = rows.without(torch.cat(lost).cpu().numpy(), deciding)
+        bounds, gaps = None, False
+        for part, gapped, lost in rows.map(measure):
+            bounds, gaps = part if bounds is None else bounds.union(part), gaps or gapped
+            for kept, index in zip((unmatched, outside), lost, strict=True):
+                if len(index):
+                    kept.append(index.numpy())
+        if unmatched or outside:
+            rows = rows.without(np.concatenate(unmatched + outside), weigh)
         assert bounds is not None
-        return bounds.to(CPU), bool(lost), rows.own
+        return bounds.to(CPU), gaps, rows.own
 
+    unmatched: list[Indices] = []
+    outside: list[Indices] = []
     bounds, gaps, counts = zip(*rows.team.share(scan), strict=True)
-    return replace(rows, gaps=any(gaps), known=counts), reduce(Bounds.union, bounds).to(rows.device)
+    return Survey(
+        replace(rows, gaps=any(gaps), known=counts),
+        reduce(Bounds.union, bounds).to(rows.device),
+        np.concatenate([_NO_ROWS.numpy(), *outside]),
+    )
+
+
+def sample_values(rows: Rows, count: int, columns: Indices | slice = _ALL) -> NDArray[Any]:
+    """Return an even sample of all ranks' rows, in which a row of weight k may come k times."""
+    drawn = rows.draw(min(count, rows.n_counted), np.random.default_rng(0))
+
+    def read() -> NDArray[Any]:
+        values = drawn.read(slice(0, len(drawn))).values.cpu().numpy()[:, columns]
+        return values if drawn.weights is None else values[drawn.weights > 0]
+
+    return np.concatenate(rows.team.share(read))
 
 
 def _fold(values: Tensor, reduction: str) -> Tensor:
@@ -146,6 +199,4 @@ def fit_scale(scale: str | None, rows: Rows, bounds: Bounds) -> tuple[Tensor, Te
             median.where(~median.isnan(), origin),
             unit.where(~(third > first), third - first),
         )
-    # A feature that varies by rounding alone is constant; scaling would blow the rounding up.
-    varies = bounds.high - bounds.low > 1e-15 * bounds.high.abs()
-    return origin, torch.where(varies & (unit > 0), unit, 1.0)
+    return origin, torch.where(bounds.varies & (unit > 0), unit, 1.0)

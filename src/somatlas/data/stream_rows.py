@@ -13,7 +13,6 @@ from torch import Tensor
 
 from somatlas.data import stream
 from somatlas.data.rows import Chunk, Count, Rows
-from somatlas.data.statistics import survey
 from somatlas.data.table import Values
 from somatlas.grid import Floats, Indices
 
@@ -23,7 +22,8 @@ class StreamRows(Rows):
     """Rows that can only be passed over, block by block. Samples come from a `pool` of them."""
 
     pool: tuple[Values, Floats | None] | None = None  # rows, and the weight that each stands for
-    weigh: Callable[[Rows], Floats | None] | None = None  # replaces the weights of a block
+    # These replace a block's weights in turn, by its content: a loader may shuffle on every pass.
+    weighers: tuple[Callable[[Rows], Floats | None], ...] = ()
 
     def __len__(self) -> int:
         """Return the number of rows, or of those read so far if no pass has ended."""
@@ -85,17 +85,14 @@ class StreamRows(Rows):
             return super().sample(count, rng)
         return replace(self._pooled, team=self.team, known=self.known)
 
-    def without(self, lost: Indices, deciding: Tensor) -> Rows:
-        """Give weight 0 to the rows `lost`, which have none of the `deciding` features."""
-
-        def weigh(part: Rows) -> Floats | None:  # by content: a loader may shuffle on every pass
-            return survey(replace(part, prepare=self.prepare), deciding)[0].weights
-
+    def without(self, lost: Indices, weigh: Callable[[Rows], Floats | None]) -> Rows:
+        """Give weight 0 to the rows `lost`. `weigh` does the same to any piece, by its content."""
+        weighers = *self.weighers, weigh
         if self.weights is not None:
-            weights = super().without(lost, deciding).weights
-            return replace(self, weigh=weigh, weights=weights, known=None)
+            weights = super().without(lost, weigh).weights
+            return replace(self, weighers=weighers, weights=weights, known=None)
         left = self.own.active - len(lost)
-        return replace(self, weigh=weigh, known=(Count(left, left, True),) * self.team.size)
+        return replace(self, weighers=weighers, known=(Count(left, left, True),) * self.team.size)
 
     def _at(self, places: Floats) -> Rows:
         pool = self._pooled
@@ -123,9 +120,11 @@ class StreamRows(Rows):
             self.prepare,
             self.gaps,
             start=start,
-            screen=self.screen,
+            hide=self.hide,
         )
-        return part if self.weigh is None else replace(part, weights=self.weigh(part))
+        for weigh in self.weighers:
+            part = replace(part, weights=weigh(part))
+        return part
 
     def _require_weights_fit(self, block: Values, span: slice) -> None:
         assert self.weights is not None

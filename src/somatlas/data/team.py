@@ -52,7 +52,8 @@ ALONE = Team()
 class Ranks(Team):
     """The default process group, which is started on Gloo if the program has not started one."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device | None = None) -> None:
+        """Join the group. Under NCCL, messages go through `device` if it is a GPU."""
         if not (dist.is_available() and (dist.is_initialized() or "RANK" in os.environ)):
             raise ValueError(
                 "distributed=True needs a torch.distributed job. Start the program with torchrun, "
@@ -63,7 +64,7 @@ class Ranks(Team):
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         # The back end decides this, not the data: ranks may compute on different devices.
-        self._wire = CPU if "cpu" in dist.get_backend_config() else own_gpu()
+        self._wire = CPU if "cpu" in dist.get_backend_config() else own_gpu(device)
 
     def share(self, task: Callable[[], R]) -> list[R]:
         """Return every process's result, by rank."""

@@ -63,12 +63,15 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         som = self._new_map().fit(table)
         remedy = "Are the labels row ids? Use fewer classes."
         require_memory(32 * som.grid_.n_neurons * len(classes), f"{len(classes):,} classes", remedy)
+        codes[som.gross_outliers_] = -1  # their nearest neuron says nothing about its class
         counts, around = (
             c.toarray() for c in class_counts(som.grid_, som.labels_, codes, len(classes))
         )
         labelled = np.flatnonzero(counts.any(axis=1))
         if not len(labelled):
-            raise ValueError("Every labelled row of X is empty, so no neuron has a class.")
+            raise ValueError(
+                "Every labelled row of X is empty or a gross outlier, so no neuron has a class."
+            )
         nearby = (counts + around)[labelled]
         votes = counts[labelled] + _NEIGHBORS_SAY * nearby / nearby.sum(axis=1, keepdims=True)
         votes = np.vstack([votes, counts.sum(axis=0)])

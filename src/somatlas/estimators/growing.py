@@ -60,7 +60,7 @@ random_state, verbose
         topology: str = "rectangular",
         metric: str = "euclidean",
         sigma_final: float | str = "auto",
-        scale: str | None = None,
+        scale: str | None = "auto",
         feature_weights: ArrayLike | Mapping[Any, float] | None = None,
         search_backend: str = "auto",
         device: str | torch.device = "auto",

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from somatlas.analysis.projection import rebuild
-from somatlas.data.devices import as_tensor
+from somatlas.data.devices import CPU, as_tensor
 from somatlas.data.rows import Chunk
 from somatlas.data.table import Table, read_table
 from somatlas.estimators.growing import GrowingSOM
@@ -76,6 +76,8 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         The leaf of each training row; -1 for a row without a BMU.
     depth_ : int
         The number of levels.
+    scale_, gross_outliers_
+        As in `SOM`.
 
     Examples
     --------
@@ -91,6 +93,8 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
     prototypes_: Floats
     labels_: Indices
     depth_: int
+    scale_: str | None
+    gross_outliers_: Indices
     _leaf_of: dict[Path, Indices]  # for each neuron of each map; -1 where it has a child
 
     def __init__(
@@ -106,7 +110,7 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         sigma_final: float = 0.25,
         topology: str = "rectangular",
         metric: str = "euclidean",
-        scale: str | None = None,
+        scale: str | None = "auto",
         feature_weights: ArrayLike | Mapping[Any, float] | None = None,
         search_backend: str = "auto",
         device: str | torch.device = "auto",
@@ -156,8 +160,8 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         """Return each row's neuron at each of the `depth_` levels, and -1 below its leaf."""
         table = read_checked(self, X)
         padded = [(*path, *[-1] * (self.depth_ - len(path))) for path in (*self.leaves_, ())]
-        leaves = torch.as_tensor(self.predict(table)).cpu()
-        return table.result(torch.tensor(padded)[leaves])
+        leaves = torch.as_tensor(self.predict(table), device=CPU)
+        return table.result(torch.tensor(padded, device=CPU)[leaves])
 
     def quantize(self, X: Any) -> Any:
         """Return the prototype of each row's leaf, like `SOM.quantize`."""
@@ -259,6 +263,8 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
             "prototypes_": np.array([codebooks[leaf[:-1]][leaf[-1]] for leaf in leaves]),
             "labels_": labels(()),
             "depth_": max(map(len, leaves)),
+            "scale_": maps[()].scale_,
+            "gross_outliers_": maps[()].gross_outliers_,
             "_leaf_of": leaf_of,
         }
         commit(self, fitted | maps[()]._features())

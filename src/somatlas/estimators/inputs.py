@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from somatlas.data.devices import CPU, choose_device
+from somatlas.data.devices import Work, choose_device
 from somatlas.data.rows import Rows
 from somatlas.data.stream import read_input
 from somatlas.data.stream_rows import StreamRows
@@ -17,11 +17,11 @@ from somatlas.data.team import ALONE, Team
 
 
 def read_rows(
-    X: Any, device: Any, sample_weight: Any = None, n_neurons: int = 0, team: Team = ALONE
+    X: Any, device: Any, sample_weight: Any = None, work: Work | None = None, team: Team = ALONE
 ) -> Rows:
     """Return `X` as rows on the device that the parameter `device` asks for.
 
-    "auto" weighs moving them against their search on so many neurons.
+    "auto" weighs moving them against the `work`, if there is any that a GPU could speed up.
     """
     table = read_input(X)
     whole = table.stream is None or table.stream.length == len(table.values)
@@ -31,9 +31,8 @@ def read_rows(
         weights = read_weights(sample_weight, count, "sample_weight", "row", team.size > 1)
         if whole and table.stream is not None:
             table.stream.require_order()
-    chosen = choose_device(device, table.values, n_neurons)
-    chosen, screen = (CPU, chosen) if chosen.type == "mps" else (chosen, None)
-    return (Rows if whole else StreamRows)(table, chosen, weights, screen=screen, team=team)
+    chosen = choose_device(device, table.values, work)
+    return (Rows if whole else StreamRows)(table, chosen, weights, team=team)
 
 
 def describe_features(table: Table) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,13 +15,12 @@ from somatlas.data.parameters import Reader
 from somatlas.data.rows import Chunk
 from somatlas.data.table import read_table
 from somatlas.data.targets import as_array
-from somatlas.estimators.inputs import describe_features, read_checked
+from somatlas.estimators.inputs import read_checked
 from somatlas.estimators.over_map import OverMap
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
 from somatlas.resources import own_threads
 from somatlas.search.sweep import chunk_size
-from somatlas.training.loop import train
 
 _FOLDS = 5
 _MOST_BLOCKS, _SHORTEST_BLOCK = 20, 50
@@ -67,8 +65,8 @@ class SOMOutlierDetector(OverMap):
         read = Reader(vars(self))
         if not (contamination := read.number("contamination", 0.5)):
             raise read.error("contamination", "above 0")
-        som = self._new_map().fit(table := read_table(X))
-        usable = np.flatnonzero(som.labels_ >= 0)
+        som = _smooth(self._new_map()).fit(table := read_table(X))
+        usable = np.setdiff1d(np.flatnonzero(som.labels_ >= 0), som.gross_outliers_, True)
         if len(usable) < 2:
             raise ValueError("X has 1 sample to learn from; a threshold needs at least 2 rows.")
         usable = usable[:: -(-len(usable) // _CALIBRATION_ROWS)]
@@ -140,15 +138,17 @@ class SOMOutlierDetector(OverMap):
             # A sensor that reported in this fold alone gets a level, and no residuals.
             silent = np.isnan(known).all(axis=0)
             known[:, silent] = som.codebook_.mean(axis=(0, 1))[silent]
-            model = SOM(**self._map_like(som)._map_params() | fold_params)
-            # The first fit has said all that there is to say about the columns' scales.
-            settings = replace(model._settings(values.shape[1]), warns=False)
-            rows = model._training_rows(read_table(known), None, settings, som.grid_)
-            model._store(train(settings, rows), describe_features(rows.table))
+            model = _smooth(SOM(**self._map_like(som)._map_params() | fold_params)).fit(known)
             residuals[held] = _of_residuals(
                 model, values[held], lambda r: r, values.shape[1:]
             ).cpu()
         return residuals
+
+
+def _smooth(som: SOM) -> SOM:
+    """Keep a small map from fitting closely: its own rows would then pass for too normal."""
+    som._smooth = True
+    return som
 
 
 def _of_residuals(

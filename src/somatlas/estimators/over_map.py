@@ -33,8 +33,10 @@ class OverMap(BaseEstimator, Saveable):  # type: ignore[misc]
         return som
 
     def _map_like(self, fitted: SOM) -> SOM:
-        """Return a new map for rows without column names, weighted as `fitted` was by name."""
+        """Return a new map for rows without column names, scaled and weighted as `fitted` was."""
         som = self._new_map()
+        if som.scale == "auto":
+            som.scale = fitted.scale_
         if hasattr(som.feature_weights, "keys"):
             som.feature_weights = fitted._metric.weights.numpy()
         return som

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from somatlas.analysis import errors, projection
 from somatlas.data.chunks import is_stream
-from somatlas.data.devices import CPU, as_tensor
+from somatlas.data.devices import CPU, Work, as_tensor
 from somatlas.data.rows import Rows
 from somatlas.data.stream import read_in_order
 from somatlas.data.table import read_table
@@ -45,7 +45,7 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     n_features_in_: int
     _metric: Metric
     _memory: Memory
-    _labels_in_order: bool = True  # False after a fit on a stream whose order changes
+    _labels_in_order: bool  # False after a fit on a stream whose order changes
 
     def predict(self, X: Any) -> Any:
         """Return each row's BMU as ``row * cols + col``; ``grid_.coordinates`` splits it."""
@@ -144,8 +144,8 @@ class MapQueries(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         grid = self.grid_ if among is None else Grid((1, len(among)))
-        movable = self.search_backend != "faiss"
-        rows = read_rows(X, self.device, sample_weight, grid.n_neurons * movable)
+        work = Work(grid.n_neurons) if self.search_backend == "auto" else None
+        rows = read_rows(X, self.device, sample_weight, work)
         check_features(self, rows.table)
         metric = self._metric.to(rows.device)
         if metric.angular:

@@ -208,7 +208,7 @@ class MapReading(MapQueries):
         """Return `predict` and `bmu_distances` from one search; from none if BMUs are `known`."""
         with self._query(read_table(X)) as (search, rows):
             if known is None:
-                bmus = torch.empty(len(rows), dtype=torch.int64)
+                bmus = torch.empty(len(rows), dtype=torch.int64, device=rows.home)
                 distances = projection.bmu_distances(search, rows, bmus)
             else:
                 bmus = as_tensor(known, rows.device)

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import ArrayLike
 
 from somatlas.analysis.retrieval import LazyRowIndex
-from somatlas.data.devices import CPU
+from somatlas.data.devices import CPU, Work, named_device
 from somatlas.data.parameters import Reader
 from somatlas.data.rows import Rows
 from somatlas.data.statistics import Bounds
-from somatlas.data.stream import read_input
+from somatlas.data.stream import read_in_order, read_input
 from somatlas.data.table import Table
 from somatlas.data.team import ALONE, Ranks, Team
 from somatlas.estimators.inputs import (
@@ -28,7 +28,7 @@ from somatlas.estimators.inputs import (
 from somatlas.estimators.reading import MapReading
 from somatlas.estimators.saving import Saveable
 from somatlas.estimators.shards import read_shard
-from somatlas.grid import Floats, Grid
+from somatlas.grid import Floats, Grid, Indices
 from somatlas.metrics import Metric
 from somatlas.resources import own_threads
 from somatlas.training.initialization import auto_neurons
@@ -66,7 +66,8 @@ class SOM(MapReading, Saveable):
         The update rule.
     n_epochs : int or "auto", default="auto"
         An integer is exactly that many passes over all rows on the full grid. Under the batch
-        rule, "auto" trains on coarse grids and samples while sigma is wide.
+        rule, "auto" trains on coarse grids and samples while sigma is wide. Under every rule, it
+        keeps gross outliers from shaping the map.
     batch_size : int, default=256
         Rows in each step of the minibatch rule.
     shuffle : bool, default=True
@@ -75,7 +76,8 @@ class SOM(MapReading, Saveable):
         The kernel's first width, in grid steps. 0 moves the winner alone, throughout.
     sigma_final : float or "auto", default="auto"
         Its last width: narrow for a low quantization error, wide for a low topographic error.
-        "auto" is 1 (bubble 1.5, triangle 2), and less on maps under 8 neurons long.
+        "auto" is 1 (bubble 1.5, triangle 2). On a map of under 900 neurons, the automatic plan
+        narrows it as far as the data needs.
     sigma_decay : str or callable, default="exponential"
         "exponential", "linear", "inverse", "asymptotic", "constant", or a callable
         ``f(start, t, T)`` that takes and returns tensors.
@@ -85,23 +87,27 @@ class SOM(MapReading, Saveable):
         "linear", "inverse", "asymptotic", "constant", or a callable like `sigma_decay`.
     init : {"pca", "random", "sample"} or array of shape (rows, cols, d), default="pca"
         The first prototypes. An array is in the units of the data.
-    scale : {"standard", "minmax", "robust"}, optional
-        Put the features on one scale for matching. The codebook stays in the data's units.
+    scale : {"auto", "standard", "minmax", "robust", None}, default="auto"
+        Put the features on one scale for matching. The codebook stays in the data's units. "auto"
+        standardises a frame with named columns if their spreads lie far apart, except under the
+        cosine metric. It takes other rows as given, with a `ScaleWarning` if some columns drown
+        others. None takes them as given, in silence.
     feature_weights : array of shape (d,), or dict by column name, optional
         Multiplies each feature's term in the distance. A feature of weight 0 is learned, but
         never decides a match.
     search_backend : {"auto", "torch", "faiss"}, default="auto"
         How BMUs are found. All three give the same neurons.
     device : str or torch.device, default="auto"
-        Where to compute. "auto" is the device of a CUDA tensor. For other input it is CUDA, else
-        Apple's MPS, else the CPU; work too small to repay the transfer stays on the CPU.
+        Where to compute. "auto" is the device of a CUDA tensor. For other input it is the CPU,
+        unless a job is long enough to repay starting a GPU of compute capability 9.0.
     callback : callable, optional
         Gets each epoch's record of `history_` as a dict. Returning True stops training.
     random_state : int or NumPy generator, optional
         Seeds random starts, shuffling and the samples of ``n_epochs="auto"``. The default
         settings give the same map on every run without it.
     verbose : bool or "auto", default="auto"
-        Show a progress bar; "auto" shows one once a fit has run for 1.5 s.
+        Show a progress bar; "auto" shows one once a fit has run for 1.5 s, in a terminal or a
+        notebook.
 
     Attributes
     ----------
@@ -109,6 +115,11 @@ class SOM(MapReading, Saveable):
         The prototypes, in the units of the data.
     labels_ : ndarray of shape (n,)
         The neuron of each training row under the final codebook, as ``row * cols + col``.
+    gross_outliers_ : ndarray of int
+        The training rows with a value so far from all others that it was kept from shaping the
+        map. They have a neuron all the same.
+    scale_ : str or None
+        The scaling that was applied.
     grid_ : Grid
         The map's geometry.
     history_ : dict of ndarray
@@ -127,6 +138,11 @@ class SOM(MapReading, Saveable):
     >>> som.codebook_.shape
     (6, 8, 13)
     """
+
+    scale_: str | None
+    gross_outliers_: Indices
+    _sigma_final: float | None
+    _smooth = False  # see `Settings.smooth`
 
     def __init__(
         self,
@@ -147,7 +163,7 @@ class SOM(MapReading, Saveable):
         learning_rate: float = 0.5,
         learning_rate_decay: str | DecayFunction = "linear",
         init: str | ArrayLike = "pca",
-        scale: str | None = None,
+        scale: str | None = "auto",
         feature_weights: ArrayLike | Mapping[Any, float] | None = None,
         search_backend: str = "auto",
         device: str | torch.device = "auto",
@@ -206,7 +222,7 @@ class SOM(MapReading, Saveable):
         self
         """
         if Reader(locals()).flag("distributed"):
-            team: Team = Ranks()
+            team: Team = Ranks(named_device(self.device, X))
             table, features, empty = read_shard(X, self._map_params() | self.get_params(), team)
         else:
             team, table = ALONE, read_input(X, repeatedly=True)
@@ -216,7 +232,7 @@ class SOM(MapReading, Saveable):
         weights = [0] if empty else sample_weight
         rows = team.each(lambda: self._training_rows(table, weights, settings, settings.grid, team))
         with own_threads():
-            trained = train(settings, rows)
+            trained = replace(train(settings, rows), in_order=team.each(table.in_order))
             self._store(replace(trained, labels=trained.labels[:0]) if empty else trained, features)
         return self
 
@@ -232,7 +248,7 @@ class SOM(MapReading, Saveable):
 
         New rows pull against the weight that each neuron has gathered, so a few cannot undo what
         many have built. The shape and the scaling stay as they were first fitted. Afterwards
-        `labels_` describes these rows.
+        `labels_` and `gross_outliers_` describe these rows.
 
         Parameters
         ----------
@@ -256,7 +272,8 @@ class SOM(MapReading, Saveable):
         settings = self._settings(self.n_features_in_, self._feature_names())
         rows = self._training_rows(table, sample_weight, settings, self.grid_)
         with own_threads():
-            self._store(blend(settings, self._trained(), rows, float(forgetting)), self._features())
+            trained = blend(settings, self._trained(), rows, float(forgetting))
+            self._store(replace(trained, in_order=table.in_order()), self._features())
         return self
 
     @classmethod
@@ -280,7 +297,7 @@ class SOM(MapReading, Saveable):
         grid = settings.grid or Grid(values.shape[:2], settings.topology, settings.pbc)
         if grid.shape != values.shape[:2]:
             raise ValueError(f"shape={grid.shape} does not match the codebook's {values.shape}.")
-        if settings.scale is not None:
+        if settings.scale not in (None, "auto"):
             raise ValueError(
                 "from_codebook has no rows to learn `scale` from. Scale the rows as they were for "
                 "this codebook, or pass feature_weights."
@@ -298,7 +315,7 @@ class SOM(MapReading, Saveable):
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Any:
         """Train the map and return each row's BMU."""
-        table = read_input(X, repeatedly=True)
+        table = read_in_order(X, "the result of fit_predict", repeatedly=True)
         self.fit(table, sample_weight=sample_weight)
         return table.result(torch.from_numpy(self.labels_.copy()))
 
@@ -307,7 +324,8 @@ class SOM(MapReading, Saveable):
         return {name: getattr(self, name, default) for name, default in _DEFAULTS.items()}
 
     def _settings(self, n_features: int, names: Sequence[Any] = ()) -> Settings:
-        return Settings.parse(self._map_params(), n_features, names)
+        settings = Settings.parse(self._map_params(), n_features, names)
+        return replace(settings, smooth=True) if self._smooth else settings
 
     def _training_rows(
         self, table: Table, weights: Any, settings: Settings, grid: Grid | None, team: Team = ALONE
@@ -315,8 +333,12 @@ class SOM(MapReading, Saveable):
         guess = round(auto_neurons(len(table.values) * team.size))
         n_neurons = grid.n_neurons if grid and not settings.growth else guess
         # The step rules take a few rows at a time, which no GPU repays.
-        movable = settings.algorithm == "batch" and settings.search_backend != "faiss"
-        return read_rows(table, self.device, weights, n_neurons * movable, team)
+        movable = settings.algorithm == "batch" and settings.search_backend == "auto"
+        work = Work(n_neurons, (settings.n_epochs or 2) + 1) if movable else None
+        return read_rows(table, self.device, weights, work, team)
+
+    def _trained(self) -> Trained:
+        return replace(super()._trained(), scale=self.scale_, sigma_final=self._sigma_final)
 
     def _store(self, trained: Trained, features: dict[str, Any]) -> None:
         codebook = trained.metric.restore_codebook(trained.prototypes).contiguous().cpu().numpy()
@@ -328,6 +350,10 @@ class SOM(MapReading, Saveable):
             "labels_": trained.labels,
             "grid_": trained.grid,
             "history_": trained.history,
+            "scale_": trained.scale,
+            "gross_outliers_": trained.gross_outliers,
+            "_labels_in_order": trained.in_order,
+            "_sigma_final": trained.sigma_final,
             "_metric": trained.metric.to(CPU),
             "_memory": trained.memory.to(CPU),
             "_row_index": LazyRowIndex(),
@@ -347,11 +373,15 @@ class SOM(MapReading, Saveable):
             "origin": metric.origin,
             "unit": metric.unit,
             "labels": self.labels_,
+            "in_order": self._labels_in_order,
             "history": self.history_,
             "totals": memory.totals,
             "hits": memory.hits,
             "low": memory.bounds.low,
             "high": memory.bounds.high,
+            "scale": self.scale_,
+            "gross_outliers": self.gross_outliers_,
+            "sigma_final": self._sigma_final,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -367,11 +397,9 @@ class SOM(MapReading, Saveable):
         features = {"n_features_in_": codebook.shape[2]}
         names = {f"{key}_in_": state[key] for key in ("feature_names", "column_labels")}
         features |= {key: value for key, value in names.items() if value is not None}
-        self._adopt(
-            codebook,
-            Trained(grid, metric, prototypes, memory, state["labels"], state["history"]),
-            features,
-        )
+        kept = "labels", "in_order", "history", "scale", "gross_outliers", "sigma_final"
+        trained = Trained(grid, metric, prototypes, memory, **{key: state[key] for key in kept})
+        self._adopt(codebook, trained, features)
 
 
 _DEFAULTS = vars(SOM())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -13,7 +12,6 @@ from somatlas.metrics import Metric
 from somatlas.search import tensor_cores
 from somatlas.search.brute import BruteSearch
 from somatlas.search.contract import Search
-from somatlas.search.screened import screened_on
 
 BACKENDS = ("auto", "torch", "faiss")
 _MOST_FUSED_FEATURES = 100_000  # beyond this, float32's rounding bound rules nothing out
@@ -26,9 +24,6 @@ def choose_search(
     if backend == "faiss":
         _require_faiss(metric, rows)
         return _search_class("faiss_index", "FaissSearch")
-    if rows.screen is not None:
-        on_cpu = choose_search(backend, metric, replace(rows, screen=None), pairs, searches)
-        return screened_on(rows.screen, on_cpu)
     if backend == "auto" and rows.device.type == "cuda" and tensor_cores.usable(rows.device):
         return tensor_cores.TritonSearch
     if backend == "auto" and rows.device.type == "cpu" and rows.n_features <= _MOST_FUSED_FEATURES:
@@ -52,7 +47,7 @@ def _require_faiss(metric: Metric, rows: Rows) -> None:
             f"search_backend='faiss' serves the euclidean and cosine metrics, not {metric.name!r}. "
             "Use search_backend='auto'."
         )
-    if rows.device.type != "cpu" or rows.screen is not None:
+    if rows.device.type != "cpu":
         raise ValueError("search_backend='faiss' runs on the CPU only. Use device='cpu'.")
     if find_spec("faiss") is None:
         raise ImportError(

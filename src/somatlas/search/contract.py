@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from somatlas.data.devices import kept_on
+from somatlas.data.devices import kept_on, scratch_cells
 from somatlas.data.rows import Chunk
 from somatlas.grid import Grid
 from somatlas.metrics import Metric
@@ -53,6 +53,11 @@ class Tally:
         """The weight of each neuron's rows."""
         return self.table[:, -3]
 
+    @property
+    def distances(self) -> Tensor:
+        """The weighted sum of the distances of each neuron's rows."""
+        return self.table[:, -2]
+
     def errors(self) -> tuple[float, float]:
         """Return the quantization error and the topographic error; NaN without rows."""
         return mean_errors(self.table[:, -3:].sum(dim=0))
@@ -79,20 +84,24 @@ class Search(ABC):
         """Return the best neuron of each row, and the `second` best if asked."""
 
     def tally(self, chunk: Chunk, matches: Matches, gaps: bool) -> Tensor:
-        """Return the `Tally` table of a chunk, added in row order; `gaps` selects its layout."""
+        """Return the `Tally` table of a chunk; `gaps` selects its layout.
+
+        The CPU adds in row order.
+        """
         values = chunk.values.double()
         columns = [values.nan_to_num(0.0) if chunk.gaps else values]
         if gaps:
             columns.append(~values.isnan())
         errors, weights = error_terms(self.grid, chunk, matches)
         terms = torch.cat([*columns, errors], dim=1).mul_(weights[:, None])
-        table, best = (
-            terms.new_zeros(len(self.prototypes), terms.shape[1]),
-            matches.best.clamp(min=0),
-        )
-        if table.is_cpu:
-            return table.index_add_(0, best, terms)
-        return table.index_put_((best,), terms, accumulate=True)  # index_add_ varies on CUDA
+        best, n_neurons = matches.best.clamp(min=0), len(self.prototypes)
+        if terms.is_cpu:
+            return terms.new_zeros(n_neurons, terms.shape[1]).index_add_(0, best, terms)
+        # On CUDA index_add_ varies from run to run, and index_put_ adds each neuron's rows in turn.
+        # So a neuron with many rows gets several tables to add them to.
+        tables = terms.new_zeros(1 + len(best) // (32 * n_neurons), n_neurons, terms.shape[1])
+        turn = torch.arange(len(best), device=best.device) % len(tables)
+        return tables.index_put_((turn, best), terms, accumulate=True).sum(dim=0)
 
     def costs(self, rows: Tensor, gaps: bool, neurons: Tensor | None = None) -> Tensor:
         """Return each row's exact cost for its `neurons` (default: all), in bounded blocks."""
@@ -107,7 +116,7 @@ class Search(ABC):
 
     @property
     def _block_cells(self) -> int:
-        return 2**17 if self.prototypes.is_cpu else 2**26
+        return 2**17 if self.prototypes.is_cpu else 4 * scratch_cells(self.prototypes.device)
 
 
 def error_terms(grid: Grid, chunk: Chunk, matches: Matches) -> tuple[Tensor, Tensor]:

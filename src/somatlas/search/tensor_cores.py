@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from somatlas.data.devices import scratch_cells
 from somatlas.data.rows import Chunk
 from somatlas.grid import Grid, snake
 from somatlas.metrics import Metric
@@ -28,7 +29,8 @@ _BAND = 8
 _TILE = _BAND**2
 _LONGEST_STEP = 64  # features in one product
 _REACH = 2.0**7  # the largest scaled coordinate of a prototype: its square still fits float16
-_SCRATCH_CELLS = 2**27
+_UNSCREENED_PRODUCTS = 2**27  # up to here, launching the screen takes longer than it saves
+_LEAST_CAPABILITY = 8, 0  # older cards lack the shared memory
 _LAUNCHES = {
     "split": {"ROWS": 16, "num_warps": 4},
     "screen": {"ROWS": 128, "TILE": _TILE, "num_warps": 4, "num_stages": 2},
@@ -68,35 +70,39 @@ class TritonSearch(Search):
         # With gaps, an angle needs each prototype normalised afresh for each row.
         if _verdicts.get(device, True) and not (self.metric.angular and chunk.gaps):
             try:
-                self._check_variant(chunk, second)
-                return self._match(chunk, second)
+                screened = self._screens(len(chunk.values))
+                self._check_variant(chunk, second, screened)
+                return self._match(chunk, second, screened)
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # Triton, its compilers and the driver share no base class
                 _give_up(device, error)
         return self._plain.match(chunk, second)
 
-    def _check_variant(self, chunk: Chunk, second: bool) -> None:
+    def _check_variant(self, chunk: Chunk, second: bool, screened: bool) -> None:
         """Raise unless a compilation that has not run yet agrees with torch on a few rows."""
-        shape = chunk.values.shape[1], len(self._tiles) > 2
+        shape = chunk.values.shape[1], screened
         variant = self.prototypes.device, self.metric.name, chunk.gaps, second, *shape
         if variant in _checked:
             return
         few = chunk._replace(values=chunk.values[:16])
         ours, plain = (
             self.costs(few.values, few.gaps, torch.stack(found[:2], dim=1) % len(self.prototypes))
-            for found in (self._match(few, second), self._plain.match(few, second))
+            for found in (self._match(few, second, screened), self._plain.match(few, second))
         )
         if not torch.allclose(ours, plain, rtol=1e-9, atol=1e-24 * self.metric.angular):
             raise ArithmeticError(_DISAGREES)
         _checked.add(variant)
 
-    def _match(self, chunk: Chunk, second: bool) -> Matches:
+    def _screens(self, n_rows: int) -> bool:
+        worthwhile = n_rows * self._slots.numel() > _UNSCREENED_PRODUCTS and len(self._tiles) > 2
+        return self.metric.squared and worthwhile
+
+    def _match(self, chunk: Chunk, second: bool, screened: bool) -> Matches:
         n_tiles, n_features, _ = self._tiles.shape
         found = self._neurons.new_empty(len(chunk.values), 2, dtype=torch.int64)
         costs = self._slots.new_empty(len(chunk.values))
-        screened = self.metric.squared and n_tiles > 2
-        size = max(_SCRATCH_CELLS // (n_tiles + 4 * n_features), 1)
+        size = max(8 * scratch_cells(costs.device) // (n_tiles + 4 * n_features), 1)
         for start in range(0, len(costs), size):
             span = slice(start, start + size)
             rows = chunk.values[span].double().contiguous()
@@ -160,6 +166,8 @@ def usable(device: torch.device) -> bool:
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
     with _lock:
+        if device not in _verdicts and _too_old(device):
+            _verdicts[device] = False
         if device not in _verdicts:
             try:
                 _check(device)
@@ -168,6 +176,10 @@ def usable(device: torch.device) -> bool:
             except Exception as error:
                 _give_up(device, error)
         return _verdicts.setdefault(device, True)
+
+
+def _too_old(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) < _LEAST_CAPABILITY
 
 
 def _check(device: torch.device) -> None:
@@ -184,7 +196,7 @@ def _check(device: torch.device) -> None:
     search = TritonSearch(grid, metric, prototypes, len(rows))
     chunk = Chunk(slice(0, len(rows)), rows, None, False)
     for ours, plain in zip(
-        search._match(chunk, True), search._plain.match(chunk, True), strict=True
+        search._match(chunk, True, True), search._plain.match(chunk, True), strict=True
     ):
         if not torch.allclose(ours, plain, rtol=1e-12, atol=0):
             raise ArithmeticError(_DISAGREES)

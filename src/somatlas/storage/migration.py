@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from somatlas.storage import version_1
 from somatlas.storage.descriptions import Description
 
@@ -20,4 +22,13 @@ def version_1_to_2(description: Description) -> Description:
     This is called for each estimator in a file, the innermost first. So the maps within `params`
     and `fitted` are estimators already. `fitted` is None for a map that is only a parameter.
     """
-    return description | {"requests": {}}
+    fitted = description["fitted"]
+    if fitted is not None and description["class"] in ("SOM", "GrowingSOM"):
+        # Version 1 learned from every row, and its last width followed from the parameters.
+        fitted = fitted | {
+            "scale": description["params"]["scale"],
+            "gross_outliers": np.empty(0, np.int64),
+            "sigma_final": None,
+            "in_order": True,
+        }
+    return description | {"fitted": fitted, "requests": {}}

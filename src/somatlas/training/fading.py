@@ -30,7 +30,7 @@ def start(
 
     The start counts as a batch, or one row alone would draw every prototype onto itself.
     """
-    rows, bounds = survey(rows, metric.weights > 0)
+    rows, bounds, _ = survey(rows, metric.weights > 0)
     data = TrainingData(rows, metric, bounds)
     principal = principal_components(data, rows)
     prototypes = initial_prototypes("pca", grid, data, principal, settings.generator())

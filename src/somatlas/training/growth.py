@@ -16,7 +16,6 @@ from somatlas.grid import Floats, Grid, shared_grid
 from somatlas.metrics import Metric
 from somatlas.search.contract import Tally
 from somatlas.search.sweep import tally_rows
-from somatlas.training.plan import Epoch, auto_epochs
 from somatlas.training.principal import Principal
 from somatlas.training.settings import Growth
 from somatlas.training.trained import Record
@@ -54,19 +53,18 @@ class GrowingTrainer(BatchTrainer):
         last = yield from self._grow(principal)
         self.stage, self.prototypes = last.grid, last.prototypes
         self.grid = shared_grid(last.grid.shape, self.grid.topology)
-        plan = auto_epochs(self.settings, self.grid, rows.n_counted)
-        narrow = (epoch for epoch in plan if epoch.sigma <= _FINISHING * plan[-1].sigma)
-        plan = [
-            Epoch(self.grid, e.sigma, 1.0, e.sample, e.heskes)
-            if last.sampled
-            else Epoch(self.grid, e.sigma)
-            for e in narrow
-        ]
+        plan = self._auto_plan()
+        widest = _FINISHING * self.settings.sigma_on(self.grid).final
+        narrow = (epoch for epoch in plan if epoch.sigma <= widest)
+        plan = [epoch._replace(grid=self.grid, spacing=1.0) for epoch in narrow]
+        if not last.sampled:
+            plan = [epoch._replace(sample=None, heskes=False) for epoch in plan]
         self.progress.expect(self._pairs(plan) + len(rows) * self.grid.n_neurons)
         yield from self._run(plan)
 
     def _grow(self, principal: Principal) -> Generator[Record, None, _Round]:
-        growth, (rows, metric, _), grid = self.settings.growth, self.data, self.stage
+        growth, grid = self.settings.growth, self.stage
+        rows, metric = self.data.rows, self.data.metric
         assert growth is not None
         most = min(growth.max_neurons, rows.n_counted // 2)
         self._start(principal, 4 * min(len(rows), _sample_size(most)) * most, 30)

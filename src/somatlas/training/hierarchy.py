@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -62,15 +63,19 @@ def _below(
 ) -> Iterator[tuple[Path, Trained]]:
     if len(path) + 1 == depth.max_depth:
         return
-    spreads = _spreads(data, parent.labels, parent.row_means())
+    labels = parent.labels.copy()
+    if data.rows.weights is not None:  # gross outliers have a neuron, but no say
+        labels[data.rows.weights == 0] = -1
+    spreads = _spreads(data, labels, parent.row_means())
     for neuron in np.flatnonzero(parent.memory.hits.cpu().numpy() >= depth.min_samples).tolist():
         varied = spreads[neuron] > allowed
         if not (varied or depth.split_groups):
             continue
         own = apply_metric(data.rows.select(np.flatnonzero(parent.labels == neuron)), data.metric)
         # A feature that none of these rows has keeps the parent's value.
-        unseen, point = own.bounds.low > own.bounds.high, parent.prototypes[neuron]
-        own = own._replace(bounds=Bounds(*(point.where(unseen, limit) for limit in own.bounds)))
+        unseen, point = own.bounds.empty, parent.prototypes[neuron]
+        bounds = Bounds(*(point.where(unseen, limit) for limit in own.bounds))
+        own = replace(own, bounds=bounds, scale=data.scale)
         principal = overview(settings, own)
         if not principal.deviations[0]:
             continue
@@ -120,7 +125,10 @@ def _in_groups(data: TrainingData, trained: Trained) -> bool:
     The least separate of the neurons' rows are merged, until one group is `_APART` from all others
     or nothing is left to merge.
     """
-    index = np.arange(0, len(data.rows), len(data.rows) // _JUDGED_ROWS + 1)
+    index = (
+        np.arange(len(data.rows)) if data.rows.weights is None else data.rows.weights.nonzero()[0]
+    )
+    index = index[:: len(index) // _JUDGED_ROWS + 1]
     labels = trained.labels[index]
     values = data.rows.select(index).read(slice(0, len(index))).values
     values = torch.where(values.isnan(), trained.prototypes[labels], values) - trained.prototypes[0]

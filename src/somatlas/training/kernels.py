@@ -87,7 +87,8 @@ def _tabulate(function: KernelFunction, rho: Tensor, sigmas: list[float]) -> Ten
     def evaluate(sigma: float) -> Tensor:
         if sigma == 0:
             return (rho == 0).double()
-        values = torch.as_tensor(function(rho.clone(), rho.new_full((), sigma))).detach().to(rho)
+        found = function(rho.clone(), rho.new_full((), sigma))
+        values = torch.as_tensor(found, dtype=rho.dtype, device=rho.device).detach()
         return values if values.shape == rho.shape else torch.full_like(rho, torch.nan)
 
     table = torch.stack([evaluate(sigma) for sigma in sigmas])

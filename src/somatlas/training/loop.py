@@ -10,8 +10,10 @@ from functools import partial
 import numpy as np
 import torch
 
+from somatlas.data.gross_outliers import FEWEST_ROWS
 from somatlas.data.preparation import TrainingData, apply_metric, learn_metric
 from somatlas.data.rows import Rows
+from somatlas.data.spreads import FAR_APART, column_spreads, imbalance
 from somatlas.grid import Grid, Indices, shared_grid
 from somatlas.resources import require_memory
 from somatlas.search.chooser import choose_search
@@ -30,11 +32,11 @@ from somatlas.training.trainers import BatchTrainer, StepTrainer
 
 _OVERVIEW_ROWS = 512, 2048  # enough to place a start that the first epoch smooths over anyway
 _LONGEST_HISTORY = 10_000  # a stream may call partial_fit without end
-_DOMINANT_SPREAD = 20
+_DROWNING = 2 * FAR_APART  # a bare array may well be points in a space
 
 
 class ScaleWarning(UserWarning):
-    """One column's units are so large that it alone shapes the map."""
+    """Some columns' units are so large that others have no say in the map."""
 
 
 def train(settings: Settings, rows: Rows) -> Trained:
@@ -48,7 +50,9 @@ def prepare(settings: Settings, rows: Rows) -> tuple[TrainingData, Principal]:
     """Check, scale and summarise `rows`."""
     if settings.grid is not None:
         _require_room(settings.grid, rows)
-    data = learn_metric(rows, settings.metric, settings.scale, settings.feature_weights)
+    data = learn_metric(
+        rows, settings.metric, settings.scale, settings.feature_weights, settings.guarded
+    )
     principal = overview(settings, data)
     _warn_of_scale(settings, data, principal)
     return data, principal
@@ -77,22 +81,31 @@ def train_from(settings: Settings, data: TrainingData, principal: Principal) -> 
         _report(settings, records[-1])
     memory, history = Memory.of(tally, data.bounds), make_history(records)
     outcome = trainer.outcome or ("callback" if stopped else None)
-    return Trained(grid, data.metric, search.prototypes, memory, labels, history, outcome)
+    return Trained(
+        *(grid, data.metric, search.prototypes, memory, labels, history),
+        outcome=outcome,
+        scale=data.scale,
+        gross_outliers=data.gross_outliers,
+        sigma_final=trainer.chosen_sigma,
+    )
 
 
 def blend(settings: Settings, old: Trained, rows: Rows, forgetting: float) -> Trained:
     """Blend `rows` into a map at its final width, against the weight that it has gathered."""
     grid, kernel = old.grid, settings.kernel
-    rows, metric, bounds = apply_metric(rows, old.metric.to(rows.device))
-    if not rows.n_active:
-        return replace(old, labels=np.full(len(rows), -1))
+    guarded = settings.guarded and old.memory.hits.sum().item() >= FEWEST_ROWS
+    data = apply_metric(rows, old.metric.to(rows.device), guarded, old.memory.bounds)
+    rows, metric, bounds = data.rows, data.metric, data.bounds
+    old = replace(old, gross_outliers=data.gross_outliers)
     memory = old.memory.to(rows.device).faded(1 - forgetting)
     prototypes = old.prototypes.to(rows.device)
-    sigma = settings.sigma_on(grid).per_epoch(1).item()
+    sigma = settings.sigma_on(grid, old.sigma_final).per_epoch(1).item()
     with closing(Progress(settings.verbose)) as progress:
         progress.expect(2 * len(rows) * grid.n_neurons)
         search_class = choose_search(settings.search_backend, metric, rows, progress.total, 2)
         search = search_class(grid, metric, prototypes, len(rows))
+        if not rows.n_active:
+            return replace(old, labels=_label(search, rows, progress)[1])
         tally = tally_rows(search, rows, advance=progress.advance)
         pull = smooth(grid, kernel, sigma, tally.totals, rows.n_features)
         gathered = smooth(grid, kernel, sigma, memory.weights, 0).size
@@ -106,7 +119,10 @@ def blend(settings: Settings, old: Trained, rows: Rows, forgetting: float) -> Tr
         key: np.concatenate([past, [record.get(key, np.nan)]])[-max(len(past), _LONGEST_HISTORY) :]
         for key, past in old.history.items()
     }
-    return Trained(grid, metric, prototypes, memory + Memory.of(tally, bounds), labels, history)
+    memory += Memory.of(tally, bounds)
+    return replace(
+        old, metric=metric, prototypes=prototypes, memory=memory, labels=labels, history=history
+    )
 
 
 def _report(settings: Settings, record: Record) -> bool:
@@ -119,7 +135,10 @@ def _report(settings: Settings, record: Record) -> bool:
 
 def _label(search: Search, rows: Rows, progress: Progress) -> tuple[Tally, Indices]:
     labels = torch.empty(len(rows), dtype=torch.int64, device=rows.home)
-    return tally_rows(search, rows, labels, progress.advance), labels.cpu().numpy()
+    tally = tally_rows(search, rows, labels, progress.advance)
+    if rows.hide is not None:  # a row's neuron is that of all its values
+        tally_rows(search, replace(rows, hide=None), labels)
+    return tally, labels.cpu().numpy()
 
 
 def overview(settings: Settings, data: TrainingData) -> Principal:
@@ -137,19 +156,24 @@ def overview(settings: Settings, data: TrainingData) -> Principal:
 
 
 def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal) -> None:
-    spreads = (principal.spread * data.metric.gain).cpu().numpy()
-    varied = np.sort(spreads[spreads > 0])
-    if settings.warns and settings.scale is None and len(varied):
-        ratio = varied[-1] / varied[(len(varied) - 1) // 2]
-        if ratio > _DOMINANT_SPREAD:
-            widest = data.rows.table.column_name(int(spreads.argmax()))
-            warnings.warn(
-                f"The spread of {widest} is {ratio:,.0f} times the median column's, so it will "
-                'shape the map almost alone. Use SOM(scale="standard"), also as an '
-                "estimator's som, unless the columns share a unit.",
-                ScaleWarning,
-                stacklevel=5,
-            )
+    """Warn where "auto" has left the rows as given, and some columns drown others."""
+    if settings.scale != "auto" or data.scale is not None:
+        return
+    gain = data.metric.gain.cpu().numpy()
+    if imbalance(principal.spread.cpu().numpy() * gain).ratio <= _DROWNING:  # known already
+        return
+    spreads = column_spreads(data.rows, data.bounds)
+    found = min(imbalance(spreads * (gain > 0)), imbalance(spreads * gain))
+    if found.ratio > _DROWNING:
+        name = data.rows.table.column_name
+        warnings.warn(
+            f"The spread of {name(found.widest)} is {found.ratio:,.0f} times that of "
+            f"{name(found.narrow)}, which will have next to no say in the map. Use "
+            'SOM(scale="standard"), also as an estimator\'s som, or scale=None if the columns '
+            "share a unit.",
+            ScaleWarning,
+            stacklevel=5,
+        )
 
 
 def _auto_grid(settings: Settings, data: TrainingData, principal: Principal) -> Grid:

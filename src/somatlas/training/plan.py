@@ -13,12 +13,14 @@ from torch import Tensor
 from somatlas.grid import Floats, Grid, Indices, shared_grid
 from somatlas.metrics import SQUARED
 from somatlas.training.heskes import HESKES_WIDTH
+from somatlas.training.relocation import may_lack_neurons
 from somatlas.training.schedules import Schedule
 from somatlas.training.settings import Settings
 
 SAMPLE_FROM_ROWS = 2_500  # fewer are all used in every epoch
 _HESKES_FROM_ROWS = 20_000  # fewer seldom fold a map that is sized for them
 _FINE_EPOCHS = 3  # the last ones, which are always on the full grid
+_NARROW = 0.5  # a wider kernel would draw a moved neuron back
 
 
 class Epoch(NamedTuple):
@@ -29,6 +31,8 @@ class Epoch(NamedTuple):
     spacing: float = 1.0  # this grid's step, in steps of the final grid
     sample: int | None = None  # rows to draw, in place of all
     heskes: bool = False  # whether Heskes's rule picks the winners
+    settling: bool = False  # whether the data chooses the width, in place of `sigma`
+    relocating: bool = False  # whether spare neurons are moved first
 
 
 def full_epochs(grid: Grid, sigma: Schedule, n_epochs: int) -> list[Epoch]:
@@ -36,14 +40,20 @@ def full_epochs(grid: Grid, sigma: Schedule, n_epochs: int) -> list[Epoch]:
     return [Epoch(grid, width) for width in sigma.per_epoch(n_epochs).tolist()]
 
 
-def auto_epochs(settings: Settings, grid: Grid, n_rows: int) -> list[Epoch]:
+def auto_epochs(
+    settings: Settings, grid: Grid, n_rows: int, last: float | None = None
+) -> list[Epoch]:
     """Return a coarse-to-fine plan whose last update sees every row on the full grid.
 
     While sigma is wide, the kernel blurs whatever a finer grid or more rows could add. So those
     epochs run on a grid whose step is about sigma, over a sample of a few rows for each neuron.
+
+    If the data is to choose the last width, `last` is the one to aim for until it does.
     """
     kernel = settings.kernel
-    widths = _widths(settings.sigma_on(grid), n_rows, settings.starts_at_random)
+    widths = _widths(settings.sigma_on(grid, last), n_rows, settings.starts_at_random)
+    relocates = isinstance(settings.init, str) and may_lack_neurons(grid, n_rows)
+    relocates &= last is not None or widths[-1] <= _NARROW * kernel.relative_width
     # A given start is the user's map, and is not to be resampled.
     stages = _stages(grid) if kernel.scalable and isinstance(settings.init, str) else [(grid, 1.0)]
     heskes = kernel.scalable and settings.metric in SQUARED and n_rows >= _HESKES_FROM_ROWS
@@ -51,13 +61,16 @@ def auto_epochs(settings: Settings, grid: Grid, n_rows: int) -> list[Epoch]:
     epochs = []
     for left, width in zip(reversed(range(len(widths))), widths, strict=True):
         room = width / kernel.relative_width
+        settling = last is not None and left < _FINE_EPOCHS
+        relocating = relocates and left == _FINE_EPOCHS - 1
         usable = (stage for stage in stages if stage[1] <= room and left >= _FINE_EPOCHS)
         stage, spacing = next(usable, stages[-1])
         count = min(max(n_rows // 10, 2 * stage.n_neurons, 400), max(16 * stage.n_neurons, 2000))
         count *= 2 if left == 1 else 1
         whole = not left or n_rows <= SAMPLE_FROM_ROWS or count > 0.7 * n_rows
-        smooth_winners = heskes and left >= 2 and room >= HESKES_WIDTH
-        epochs.append(Epoch(stage, width, spacing, None if whole else count, smooth_winners))
+        smooth_winners = heskes and left >= 2 and room >= HESKES_WIDTH and not settling
+        sample = None if whole else count
+        epochs.append(Epoch(stage, width, spacing, sample, smooth_winners, settling, relocating))
     return epochs
 
 

@@ -58,7 +58,7 @@ class Schedule:
         return self(np.arange(end + 1.0)[-n_epochs:], end)
 
     def _custom(self, decay: DecayFunction, time: float, end: int) -> float:
-        value = float(decay(*torch.tensor([self.start, time, end], dtype=torch.float64)))
+        value = float(decay(*torch.from_numpy(np.array([self.start, time, end], float))))
         if not (math.isfinite(value) and value >= 0):
             raise ValueError(
                 f"{self.name}_decay must return a finite value that is not negative, "

@@ -71,7 +71,7 @@ class Settings:
     callback: Callable[[Record], Any] | None
     random_state: Any
     verbose: bool | str
-    warns: bool = True  # of a column that drowns the others
+    smooth: bool = False  # whether "auto" keeps the standard last width on a small map too
     growth: Growth | None = None  # if set, `grid` is only the first
 
     @classmethod
@@ -111,7 +111,9 @@ class Settings:
                 read.number("learning_rate", 1.0),
             ),
             init=init,
-            scale=None if params["scale"] is None else read.choice("scale", SCALES, "None"),
+            scale=None
+            if params["scale"] is None
+            else read.choice("scale", ("auto", *SCALES), "None"),
             feature_weights=read_weights(weights, n_features, "feature_weights", "feature"),
             search_backend=read.choice("search_backend", BACKENDS),
             callback=params["callback"],
@@ -122,12 +124,24 @@ class Settings:
         )
 
     @property
+    def guarded(self) -> bool:
+        """Whether gross outliers are left out. An explicit `n_epochs` is the textbook's rule."""
+        return self.n_epochs is None
+
+    @property
+    def settles(self) -> bool:
+        """Whether the data may choose the last width."""
+        automatic = self.algorithm == "batch" and self.n_epochs is None and self.sigma_final is None
+        aimed = self.sigma != 0 and self.sigma_decay in ("exponential", "linear", "inverse")
+        return automatic and aimed and isinstance(self.kernel.function, str) and not self.smooth
+
+    @property
     def starts_at_random(self) -> bool:
         """Whether the first prototypes are in no order."""
         return isinstance(self.init, str) and self.init != "pca"
 
-    def sigma_on(self, grid: Grid) -> Schedule:
-        """Return the schedule of sigma for `grid`."""
+    def sigma_on(self, grid: Grid, chosen: float | None = None) -> Schedule:
+        """Return the schedule of sigma for `grid`; "auto" ends at `chosen`, if the data chose."""
         if self.starts_at_random:  # it has to be ordered across the whole map
             share = 0.35 if grid.pbc else 0.5
         elif grid.pbc:
@@ -139,7 +153,7 @@ class Settings:
         narrow = min(max((max(grid.shape) - 1) / 7, 0.25), 1.0)
         width = self.kernel.relative_width
         return sigma_schedule(
-            self.sigma_decay, self.sigma, self.sigma_final, width * span, width * narrow
+            self.sigma_decay, self.sigma, self.sigma_final, width * span, chosen or width * narrow
         )
 
     def generator(self) -> np.random.Generator:

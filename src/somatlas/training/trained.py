@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,10 @@ class Trained:
     labels: Indices
     history: History
     outcome: str | None = None  # why growth, or a callback, ended the training
+    in_order: bool = True  # False if the rows behind `labels` came in a changing order
+    scale: str | None = None  # the scaling in `metric`
+    gross_outliers: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    sigma_final: float | None = None  # what "auto" came to, if the data decided it
 
     def row_means(self) -> Tensor:
         """Return the mean of each neuron's rows, and its prototype where they give none."""

@@ -20,10 +20,12 @@ from somatlas.search.contract import Matches, Search, Tally, error_sums, mean_er
 from somatlas.search.sweep import tally_rows
 from somatlas.training.heskes import HeskesSearch
 from somatlas.training.initialization import initial_prototypes
+from somatlas.training.last_width import LastWidth, is_small
 from somatlas.training.online import OnlineRule
 from somatlas.training.plan import Epoch, auto_epochs, auto_step_epochs, full_epochs, regrid
 from somatlas.training.principal import Principal
 from somatlas.training.progress import Progress
+from somatlas.training.relocation import relocate
 from somatlas.training.rules import batch_update, minibatch_update
 from somatlas.training.settings import Settings
 from somatlas.training.smoothing import smooth
@@ -37,6 +39,7 @@ class Trainer(ABC):
     sigma = math.nan  # of the latest epoch, like `rate`
     outcome: str | None = None
     rate: float | None = None
+    chosen_sigma: float | None = None  # the last width, if the data chose it
 
     def __init__(
         self,
@@ -57,12 +60,15 @@ class Trainer(ABC):
 
     def search(self, grid: Grid, n_rows: int, heskes: bool = False) -> Search:
         """Move the prototypes to `grid`, and return a search of them for `n_rows`."""
-        if grid != self.stage:
-            moved = regrid(self.prototypes, self.stage, grid).clamp_(*self.data.bounds)
-            self.prototypes, self.stage = self.data.metric.normalize(moved), grid
+        self._move_to(grid)
         if heskes:
             return HeskesSearch(self._search_class, grid, self.data.metric, self.prototypes, n_rows)
         return self._search_class(grid, self.data.metric, self.prototypes, n_rows)
+
+    def _move_to(self, grid: Grid) -> None:
+        if grid != self.stage:
+            moved = regrid(self.prototypes, self.stage, grid).clamp_(*self.data.bounds)
+            self.prototypes, self.stage = self.data.metric.normalize(moved), grid
 
     def _start(self, principal: Principal, pairs: int, searches: int) -> None:
         """Set the first prototypes, and choose the search for the work ahead and the last pass."""
@@ -82,12 +88,20 @@ class BatchTrainer(Trainer):
     def epochs(self, principal: Principal) -> Iterator[Record]:
         """Train, yielding the record of every epoch but the last."""
         if self.settings.n_epochs is None:
-            plan = auto_epochs(self.settings, self.grid, self.data.rows.n_counted)
+            plan = self._auto_plan()
         else:
             plan = full_epochs(self.grid, self.schedule, self.settings.n_epochs)
         self.stage = plan[0].grid
         self._start(principal, self._pairs(plan), len(plan))
         yield from self._run(plan)
+
+    def _auto_plan(self) -> list[Epoch]:
+        settings, grid, last = self.settings, self.grid, None
+        if settings.settles and is_small(grid):
+            widest = settings.sigma_on(grid).final
+            self._last_width = LastWidth(grid, settings.kernel, self.data.metric, widest)
+            last = self._last_width.sigma
+        return auto_epochs(settings, grid, self.data.rows.n_counted, last)
 
     def _pairs(self, plan: list[Epoch]) -> int:
         """Return how many rows and neurons this process will compare."""
@@ -101,8 +115,26 @@ class BatchTrainer(Trainer):
         rows = self.data.rows
         for epoch in plan:
             sample = rows if epoch.sample is None else rows.sample(epoch.sample, self.rng)
+            if epoch.relocating:
+                self._relocate()
             tally = yield from self._measure(epoch.grid, sample, epoch.heskes)
-            self._update(tally, epoch.sigma, epoch.spacing)
+            sigma = self._settle(tally, sample) if epoch.settling else epoch.sigma
+            self._update(tally, sigma, epoch.spacing)
+
+    def _settle(self, tally: Tally, sample: Rows) -> float:
+        """Return the width that the data allows."""
+        if self.chosen_sigma is None or sample is self.data.rows:
+            counts = sample.n_counted, self.data.rows.n_counted
+            self.chosen_sigma = self._last_width.follow(tally, self.prototypes, *counts)
+        return self.chosen_sigma
+
+    def _relocate(self) -> None:
+        def search(prototypes: Tensor, n_rows: int) -> Search:
+            return self._search_class(self.grid, self.data.metric, prototypes, n_rows)
+
+        self._move_to(self.grid)
+        moved = relocate(self.prototypes, self.grid, self.data, search)
+        self.prototypes = self.data.rows.team.lead(moved)
 
     def _measure(
         self, grid: Grid, sample: Rows, heskes: bool = False
@@ -118,11 +150,11 @@ class BatchTrainer(Trainer):
         return tally
 
     def _update(self, tally: Tally, sigma: float, spacing: float = 1.0) -> None:
-        self.sigma, (rows, metric, bounds) = sigma, self.data
+        self.sigma, data = sigma, self.data
         pull = smooth(
-            self.stage, self.settings.kernel, sigma / spacing, tally.totals, rows.n_features
+            self.stage, self.settings.kernel, sigma / spacing, tally.totals, tally.n_features
         )
-        self.prototypes = metric.normalize(batch_update(self.prototypes, pull, bounds))
+        self.prototypes = data.metric.normalize(batch_update(self.prototypes, pull, data.bounds))
 
 
 class StepTrainer(Trainer):
@@ -164,7 +196,7 @@ class StepTrainer(Trainer):
     def _minibatches(
         self, prototypes: Tensor, chunk: Chunk, sigmas: Floats, rates: Floats
     ) -> tuple[Tensor, Matches]:
-        (rows, metric, bounds), size = self.data, self.settings.batch_size
+        rows, metric, size = self.data.rows, self.data.metric, self.settings.batch_size
         met = []
         for step, (sigma, rate) in enumerate(zip(sigmas.tolist(), rates.tolist(), strict=True)):
             span = slice(step * size, (step + 1) * size)
@@ -174,7 +206,7 @@ class StepTrainer(Trainer):
             met.append(search.match(batch, second=True))
             tally = Tally(search.tally(batch, met[-1], chunk.gaps), rows.n_features)
             pull = smooth(self.grid, self.settings.kernel, sigma, tally.totals, rows.n_features)
-            prototypes = minibatch_update(prototypes, pull, bounds, rate)
+            prototypes = minibatch_update(prototypes, pull, self.data.bounds, rate)
         return prototypes, Matches(*(torch.cat(part) for part in zip(*met, strict=True)))
 
 

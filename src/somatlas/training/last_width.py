@@ -1,0 +1,106 @@
+"""The last width of a small map: as wide as its data allows.
+
+The kernel draws each prototype away from the mean of its own rows, toward its neighbours'. That
+keeps the map smooth, and costs little where neighbours are alike. On a small map they may be
+different groups, so the kernel has to be narrower.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from somatlas.grid import Floats, Grid
+from somatlas.metrics import Metric
+from somatlas.search.contract import Tally
+from somatlas.training.kernels import Kernel
+from somatlas.training.smoothing import smooth
+
+_SMALL, _LARGE = 150, 900  # neurons: the data decides up to the first, and not from the second
+# What smoothness may add to the quantization error, for each neuron along a side: 3.5% on 10x10.
+_ALLOWANCE = 0.0035
+_NARROWEST, _USUAL, _WIDEST = 0.15, 0.4, 0.6  # at the first, the winner moves alone
+_PRECISION = 1.05
+
+
+def is_small(grid: Grid) -> bool:
+    """Return whether the data has a say in the last width of a map on `grid`."""
+    return 1 < grid.n_neurons < _LARGE
+
+
+class LastWidth:
+    """Follows the width that the data allows, from one narrow epoch to the next."""
+
+    def __init__(self, grid: Grid, kernel: Kernel, metric: Metric, standard: float) -> None:
+        """Start from a usual width. The `standard` one holds where the data has no say."""
+        self._grid, self._kernel, self._metric, self._standard = grid, kernel, metric, standard
+        self._narrowest, self._allowed, self._widest = (
+            min(width * kernel.relative_width, standard) for width in (_NARROWEST, _USUAL, _WIDEST)
+        )
+
+    @property
+    def sigma(self) -> float:
+        """The width to train at. It passes from the allowed to the standard as maps get larger."""
+        size = max(math.log(self._grid.n_neurons / _SMALL, _LARGE / _SMALL), 0)
+        return self._allowed + size * (self._standard - self._allowed)
+
+    def follow(self, tally: Tally, prototypes: Tensor, counted: int, n_rows: int) -> float:
+        """Return the width for the sums of `counted` rows, of `n_rows` in all, on `prototypes`."""
+        error = _ExpectedError(tally, prototypes, self._metric, counted, n_rows)
+        limit = (1 + _ALLOWANCE * math.sqrt(self._grid.n_neurons)) * error.without_kernel()
+        low, high = self._narrowest, self._widest
+        trial = high
+        while high > _PRECISION * low:
+            if error.with_kernel(self._grid, self._kernel, trial) <= limit:
+                low = trial
+            else:
+                high = trial
+            trial = math.sqrt(low * high)
+        self._allowed = low
+        return self.sigma
+
+
+class _ExpectedError:
+    """The quantization error of new rows, estimated from per-neuron sums alone.
+
+    A row's squared distance is its neuron's scatter, plus the square of how far the kernel has
+    drawn the prototype, plus the noise of a mean of few rows, which the kernel lessens.
+    """
+
+    def __init__(
+        self, tally: Tally, prototypes: Tensor, metric: Metric, counted: int, n_rows: int
+    ) -> None:
+        self._metric, self._hits = metric, tally.hits[:, None]
+        d = tally.n_features
+        means = tally.totals[:, :d] / tally.totals[:, d:]
+        self._means = metric.normalize(torch.where(means.isnan(), prototypes, means))
+        self._totals = torch.cat([self._means * self._hits, self._hits], dim=1)
+        hits = tally.hits.cpu().numpy()
+        self._used = hits > 0
+        self._shares = hits[self._used] / hits.sum()
+        self._counts, self._all_counts = self._shares * counted, self._shares * n_rows
+        distances = (tally.distances / tally.hits).cpu().numpy()[self._used]
+        squares = 2 * distances if metric.angular else distances**2
+        scatter = (squares - self._offsets(prototypes)).clip(min=0) * self._counts
+        # One row's worth of the pooled scatter stands in for what a mean takes from its rows.
+        pooled = scatter.sum() / max(counted - len(scatter), 1)
+        self._scatter = (scatter + pooled) / self._counts
+
+    def without_kernel(self) -> float:
+        return float(self._shares @ np.sqrt(self._scatter * (1 + 1 / self._all_counts)))
+
+    def with_kernel(self, grid: Grid, kernel: Kernel, sigma: float) -> float:
+        pull = smooth(grid, kernel, sigma, self._totals, self._means.shape[1])
+        own = (self._hits / pull.size).cpu().numpy()[self._used, 0]
+        noise = own**2 / self._all_counts - (1 - own) ** 2 / self._counts
+        shift = self._offsets(self._means + (pull.values - pull.weight * self._means) / pull.size)
+        return float(self._shares @ np.sqrt((self._scatter * (1 + noise) + shift).clip(min=0)))
+
+    def _offsets(self, prototypes: Tensor) -> Floats:
+        """Return the squared distance from each used neuron's mean to its prototype."""
+        cost = self._metric.cost(self._means, prototypes, gaps=False).cpu().numpy()[self._used]
+        squares: Floats = cost if self._metric.squared else cost**2
+        return squares
