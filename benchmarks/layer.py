@@ -16,7 +16,8 @@ def layer(_):
     heading("SOMLayer (SOM)", "Steps", "Batch", "Map", "QE, relative", "TE", "Empty neurons")
     for steps, batch, side in ((200, 32, 16), (200, 128, 10), (20_000, 128, 10)):
         learned, latents = _train(steps, batch, side)
-        ours, best = (som.quality(latents) for som in (learned, SOM((side, side)).fit(latents)))
+        fitted = SOM((side, side), sigma_final=1).fit(latents)  # the width that the layer ends at
+        ours, best = (som.quality(latents) for som in (learned, fitted))
         shares = (f"{ours[k]:.0%} ({best[k]:.0%})" for k in ("topographic_error", "empty_share"))
         ratio = ours["quantization_error"] / best["quantization_error"]
         row(f"{steps:,}", batch, f"{side}x{side}", f"{ratio:.2f}", *shares)

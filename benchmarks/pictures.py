@@ -12,7 +12,6 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
-from playwright.sync_api import sync_playwright
 
 from benchmarks import peers, workloads
 from benchmarks.timing import heading, ms, once, row, side_by_side, times
@@ -41,6 +40,8 @@ def drawing(_):
 
 def explorer(_):
     """The explorer for 1,000,000 x 30 rows on 50x50, opened in headless Chromium."""
+    from playwright.sync_api import sync_playwright
+
     X = workloads.blobs(1_000_000, 30).train.astype(float) * 1.1  # fills all 64 bits
     som = SOM((50, 50), topology="hexagonal", verbose=False).fit(X)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from distributed import job
 
 from somatlas import SOM, GrowingSOM
@@ -91,6 +92,22 @@ def test_a_dead_rank_is_an_error_on_the_other(tmp_path):
     _, [(error, fitted)] = torchrun("death", tmp_path)
     assert "lost touch with another rank" in str(error)
     assert not fitted
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a card")
+def test_one_rank_under_nccl(tmp_path):
+    code = """
+import sys, numpy as np, torch.distributed as dist
+from somatlas import SOM
+dist.init_process_group("nccl", init_method=f"file://{sys.argv[1]}", rank=0, world_size=1)
+X = np.random.default_rng(0).normal(size=(3000, 4))
+X[5] = 1e30
+for device in ("cuda:0", "cpu"):
+    som = SOM((4, 5), device=device).fit(X, distributed=True)
+    np.testing.assert_allclose(som.codebook_, SOM((4, 5)).fit(X).codebook_, atol=1e-8)
+dist.destroy_process_group()
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path / "store"], check=True, timeout=180)
 
 
 def test_a_program_that_torchrun_did_not_start_is_told_so():

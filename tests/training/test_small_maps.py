@@ -61,6 +61,12 @@ def test_under_other_settings_and_with_gaps(params, rng):
     assert adjusted_rand_score(y, som.predict(X)) == 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_small_groups_beside_large_ones(seed):
+    X, y = make_blobs([1500] * 3 + [150] * 5 + [20] * 4, 16, random_state=seed)
+    assert adjusted_rand_score(y, SOM((3, 4)).fit(X).labels_) == 1
+
+
 def test_moved_neurons_are_put_back_in_order():
     centres = 12.0 * np.indices((4, 5)).reshape(2, -1).T
     sizes = np.where(np.arange(20) % 5 < 2, 300, 30).tolist()  # the left draws too many neurons

@@ -33,7 +33,7 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
     ----------
     som : SOM, optional
         The map to clone and fit. The default is ``SOM(sigma_final=0.3)``: a narrow map keeps
-        classes apart. For columns in different units, add ``scale="standard"``.
+        classes apart.
 
     Attributes
     ----------

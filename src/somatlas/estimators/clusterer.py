@@ -23,7 +23,7 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
     Parameters
     ----------
     som : SOM, optional
-        The map to clone and fit. For columns in different units, pass ``SOM(scale="standard")``.
+        The map to clone and fit. The default is ``SOM()``.
     method : {"kmeans", "gmm", "hdbscan", "ward"}, default="kmeans"
     n_clusters : int, optional
     feature_space : {"weights", "positions", "combined"}, default="weights"

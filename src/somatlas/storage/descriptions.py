@@ -29,6 +29,7 @@ def describe(estimator: Any) -> Description:
         "params": estimator.get_params(deep=False),
         "output": getattr(estimator, "_sklearn_output_config", None),
         "requests": _metadata_requests(estimator),
+        "table_reading": getattr(estimator, "table_reading_", None),
         "fitted": estimator._state() if fitted else None,
     }
 
@@ -50,6 +51,8 @@ def build(description: Description) -> Any:
             getattr(estimator, f"set_{method}_request")(**requests)
     if description["fitted"] is not None:
         estimator._restore(description["fitted"])
+    if description["table_reading"] is not None:
+        estimator.table_reading_ = description["table_reading"]
     return estimator
 
 

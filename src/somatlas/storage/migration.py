@@ -31,4 +31,4 @@ def version_1_to_2(description: Description) -> Description:
             "sigma_final": None,
             "in_order": True,
         }
-    return description | {"fitted": fitted, "requests": {}}
+    return description | {"fitted": fitted, "requests": {}, "table_reading": None}

@@ -20,6 +20,7 @@ from somatlas.training.settings import Settings
 SAMPLE_FROM_ROWS = 2_500  # fewer are all used in every epoch
 _HESKES_FROM_ROWS = 20_000  # fewer seldom fold a map that is sized for them
 _FINE_EPOCHS = 3  # the last ones, which are always on the full grid
+_GROUP_ROWS = 4000  # a smaller sample would miss a small group, and lose the neuron moved to it
 _NARROW = 0.5  # a wider kernel would draw a moved neuron back
 
 
@@ -67,6 +68,7 @@ def auto_epochs(
         stage, spacing = next(usable, stages[-1])
         count = min(max(n_rows // 10, 2 * stage.n_neurons, 400), max(16 * stage.n_neurons, 2000))
         count *= 2 if left == 1 else 1
+        count = max(count, _GROUP_ROWS) if relocates and left < _FINE_EPOCHS else count
         whole = not left or n_rows <= SAMPLE_FROM_ROWS or count > 0.7 * n_rows
         smooth_winners = heskes and left >= 2 and room >= HESKES_WIDTH and not settling
         sample = None if whole else count

@@ -24,8 +24,10 @@ from somatlas.search.contract import Search
 _MOST_NEURONS = 256
 _SMALLEST_GROUP = 3
 _GAP = 0.45  # of the distance between two groups' means. A Gaussian's halves have under 0.1
+# Up to so many neurons, a gap of so many standard deviations will do too. A larger map has so many
+# neurons that some would show one by chance.
+_TINY, _CLEAR = 32, 2.0
 _LEAST_GAIN = 0.05  # of the squared distances that the average neuron has
-_PROFIT = 1.5  # how many times its cost a move must gain
 _QUIET_ROUNDS = 3  # rows change sides after a move, which may show the need for another
 _TEAR = 1000
 _LEAST_SWAP = 0.002  # the share of the rows that a swap must mend
@@ -94,7 +96,7 @@ def _move_spare_neurons(
             continue
         costs[crowded] = costs[:, crowded] = np.inf
         spare, heir = sorted(np.unravel_index(costs.argmin(), costs.shape))
-        if splits.gain[crowded] <= _PROFIT * costs[spare, heir]:
+        if splits.gain[crowded] <= costs[spare, heir]:
             break
         if counts[spare] > counts[heir]:
             spare, heir = heir, spare
@@ -144,9 +146,12 @@ def _best_splits(
     # The gap may hold a few strays, and must be wider where it could be chance.
     smaller = np.minimum(below, above)[cut].clip(min=1)
     top, bottom = cut - smaller // 10, np.minimum(cut + 1 + smaller // 10, len(line) - 1)
-    wide = _GAP + 1 / smaller
+    wide = (_GAP + 1 / smaller) * apart[cut]
+    if len(counts) <= _TINY:
+        within = (np.bincount(owner, line**2)[used] - gains[cut]).clip(min=0) / counts[used]
+        wide = np.fmin(wide, _CLEAR * (1 + 3 / smaller) * np.sqrt(within))
     result, upper = np.zeros(len(counts)), np.empty(len(line), bool)
-    result[used] = np.where(line[bottom] - line[top] > wide * apart[cut], gains[cut], 0.0)
+    result[used] = np.where(line[bottom] - line[top] > wide, gains[cut], 0.0)
     upper[order] = np.arange(len(line)) > cut.repeat(counts[used])
     return _Splits(result, upper)
 
