@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from somatlas.explorer import explore as explore
     from somatlas.grid import Grid as Grid
     from somatlas.storage import load as load
+    from somatlas.tables import read_table as read_table
     from somatlas.training.loop import ScaleWarning as ScaleWarning
 
 __version__ = "0.2.0"
@@ -39,6 +40,7 @@ _HOMES = {
     "compile_kernels": "compilation",
     "explore": "explorer",
     "load": "storage",
+    "read_table": "tables",
     "nn": "nn",
     "plot": "plot",
 }

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 from somatlas import HierarchicalSOM, JITLRegressor, SOMClassifier, SOMOutlierDetector
-from somatlas.cli import app, batches
+from somatlas.cli import app
+from somatlas.tables import batches
 
 
 @pytest.fixture

@@ -10,11 +10,10 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from somatlas import SOM, plot
-from somatlas.cli import app, batches, pictures
+from somatlas.cli import app, pictures
 from somatlas.cli.columns import read_target, select_features
-from somatlas.cli.numbers import Numbers
-from somatlas.cli.sources import open_table
 from somatlas.explorer import page
+from somatlas.tables import Options, Table, batches
 
 N = 300
 ROW = np.arange(N)
@@ -26,12 +25,14 @@ def run(*arguments):
 
 
 def select(path, use=()):
-    return select_features(Numbers(open_table(path)), {}, use)
+    table = Table(path, Options(use=use))
+    return select_features(table, np.ones(table.length, bool), {}, use)
 
 
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(batches, "BATCH_CELLS", 100)
+    monkeypatch.setattr("somatlas.tables.table.KEPT_CELLS", 100)
 
 
 @pytest.fixture
@@ -85,7 +86,7 @@ def test_a_late_date_settles_the_early_ones(tmp_path, small_batches):
 def test_a_targets_labels_come_from_every_batch(tmp_path, small_batches):
     labels = ["2"] * (N - 2) + ["3+", None]
     pl.DataFrame({"t": labels}).write_parquet(tmp_path / "t.parquet")
-    assert read_target(Numbers(open_table(tmp_path / "t.parquet")), "t").to_list() == labels
+    assert read_target(Table(tmp_path / "t.parquet", Options()), "t").to_list() == labels
 
 
 @pytest.mark.parametrize("bad", [np.inf, "oops"])
@@ -101,7 +102,7 @@ def test_a_late_bad_cell_is_named_and_nothing_changes(bad, table, tmp_path, smal
     ):
         result = run(*command)
         assert result.exit_code == 1
-        assert f"Row 171, column 'y': {bad!r} (and 1 more)" in result.stderr
+        assert f"Row 171, column 'y': {str(bad)!r} (and 1 more)" in result.stderr
     assert set(tmp_path.iterdir()) == before
 
 
@@ -113,6 +114,7 @@ def test_an_array_comes_back_whole(order, tmp_path, rng, small_batches):
 
 def test_an_array_is_never_held_whole(tmp_path, rng, monkeypatch):
     monkeypatch.setattr(batches, "BATCH_CELLS", 20_000)
+    monkeypatch.setattr("somatlas.tables.table.KEPT_CELLS", 20_000)
     np.save(tmp_path / "t.npy", X := rng.random((200_000, 4)))
     tracemalloc.start()
     try:

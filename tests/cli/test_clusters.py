@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 from somatlas import load, plot
-from somatlas.cli import app, batches
+from somatlas.cli import app
+from somatlas.tables import batches
 
 FEATURES = ["level", "rows", "noise"]
 

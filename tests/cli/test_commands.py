@@ -50,7 +50,14 @@ def test_fit_gives_a_useful_result(fitted):
     rows = pd.read_csv(folder / "out/rows.csv", dtype={"tag": str})
     pd.testing.assert_frame_equal(rows[table.columns[:-1]], table.iloc[:, :-1])
     assert list(rows["'=note"][:4]) == ["'=1+1", "'@cmd", "-2", "plain"]
-    assert list(rows.columns[-5:]) == ["neuron", "som_x", "som_y", "som_cluster", "distance"]
+    assert list(rows.columns[-6:]) == [
+        "neuron",
+        "som_x",
+        "som_y",
+        "som_cluster",
+        "distance",
+        "off_map",
+    ]
     assert list(rows["neuron"]) == list(
         SOM(topology="hexagonal", scale="standard").fit_predict(table[MEASURES])
     )
@@ -112,7 +119,12 @@ def test_options_reach_the_map_and_force_replaces_only_results(fitted, tmp_path)
         ("fit penguins.csv --out new --target specis", "Did you mean 'species'"),
         ("fit penguins.csv --out new --target tag", "344 different labels"),
         ("fit penguins.csv --out new --use island", "text such as 'Torgersen', and text cannot"),
-        ("fit penguins.csv --out new --target sex --target year", "only one --target"),
+        ("fit penguins.csv --out new --where year>1 --where year<9", "only one --where"),
+        ("fit penguins.csv --out new --where year>2020", "No row meets"),
+        ("fit penguins.csv --out new --where yaer>1", "Did you mean 'year'"),
+        ("fit penguins.csv --out new --where year+1", "true or false"),
+        ("fit penguins.csv --out new --where year>>", "cannot be applied"),
+        ("fit penguins.csv --out new --skip-rows two", "numbered from 1"),
         ("predict out penguins.csv --sheet a --sheet b", "only one --sheet"),
         ("fit penguins.csv --out new --shape 20", "such as 20x15"),
         ("fit penguins.csv --out new --shape 2x2 --clusters 9", "larger map"),

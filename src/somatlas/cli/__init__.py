@@ -1,6 +1,5 @@
 """The `somatlas` command. This file holds only its options, so that --help answers at once."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from somatlas.cli.console import silence, tidy_termination
+
 app = typer.Typer(
     help="Self-organizing maps of tables.",
     add_completion=False,
@@ -20,13 +21,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-TableFile = Annotated[Path, Argument(help="CSV or TSV (also .gz), xlsx, Parquet or .npy.")]
+TableFile = Annotated[
+    Path, Argument(help="CSV or TSV (also .gz), xlsx, Parquet, .npy, SOM_PAK or ESOM.")
+]
 Force = Annotated[bool, Option("--force", help="Overwrite earlier results.")]
 Separator = Annotated[
     str | None, Option(metavar="CHAR", help="Between cells, or 'tab'. Default: found.")
 ]
 Decimal = Annotated[
-    str | None, Option(metavar="CHAR", help="The decimal mark, . or , Default: found.")
+    str | None,
+    Option(metavar="CHAR", help="The decimal mark, . or , where a column leaves it open."),
 ]
 Header = Annotated[
     bool | None,
@@ -39,9 +43,20 @@ Missing = Annotated[
         metavar="TEXT", help="Means no value, such as 'Bad Input' or -9999. Repeat for several."
     ),
 ]
+KeepValues = Annotated[
+    list[float] | None, Option(metavar="NUMBER", help="Is a value, though it looks like a code.")
+]
+SkipRows = Annotated[
+    list[str] | None, Option(metavar="ROWS", help="Leave out the rows of these numbers: 2,40-45.")
+]
+SkipFooter = Annotated[int, Option(metavar="N", min=0, help="Leave out the last N rows.")]
+KeepRows = Annotated[
+    list[str] | None, Option(metavar="ROWS", help="Keep these rows, whatever they look like.")
+]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1250. Default: found.")]
 # These are read as lists only to refuse a second value, which would silently replace the first.
 _ONLY_ONE = {
-    "target": "Choose one, and keep the others from shaping the map with --ignore.",
+    "where": "Join them with AND or OR.",
     "sheet": "Choose one, or join the sheets first.",
 }
 
@@ -54,8 +69,10 @@ def _columns(text: str) -> Any:
 def fit(
     table: TableFile,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
-    target: Annotated[
-        list[str] | None, Option(metavar="COL", help="One to show on the map, without shaping it.")
+    target: Annotated[list[str] | None, _columns("Show it on the map, without shaping it.")] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="SQL", help='Which rows shape the map, such as "TEY > 50". All are placed.'),
     ] = None,
     ignore: Annotated[list[str] | None, _columns("Leave this column out.")] = None,
     use: Annotated[list[str] | None, _columns("Bring back an id, year or date column.")] = None,
@@ -73,6 +90,11 @@ def fit(
     ] = None,
     format: Annotated[str, Option(help="Of the figures: png, svg or pdf.")] = "png",
     missing: Missing = None,
+    keep_values: KeepValues = None,
+    skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = 0,
+    keep_rows: KeepRows = None,
+    encoding: Encoding = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
@@ -89,6 +111,11 @@ def predict(
     table: TableFile,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
     missing: Missing = None,
+    keep_values: KeepValues = None,
+    skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = 0,
+    keep_rows: KeepRows = None,
+    encoding: Encoding = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
@@ -111,7 +138,7 @@ def demo(
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
-    with _plain_errors():
+    with _plain_errors(), tidy_termination():
         single = {name: _only(name, options[name]) for name in _ONLY_ONE if name in options}
         getattr(import_module("somatlas.cli.commands"), command)(**options | single)
 
@@ -128,7 +155,7 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:  # the reader, such as head, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
     except Exception as error:
         expected = isinstance(error, ValueError | OSError | MemoryError)
         cause = " ".join(str(error).split()) or type(error).__name__

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somatlas import Clustering
-from somatlas.cli.batches import Features
+from somatlas.cli.features import Features
 from somatlas.grid import Floats, Indices
 
 _NOTABLE = 0.5  # standard deviations, for a third feature to be worth naming
@@ -36,13 +36,17 @@ def portray(features: Features, clustering: Clustering) -> Portraits:
     they fill gaps from the prototypes, and under cosine they are directions.
     """
     groups, start = clustering.n_clusters + 1, 0  # the first is the rows without a cluster
-    moments = np.zeros((4, len(features.each), groups))
-    origin = np.full(len(features.each), np.nan)
+    counted = clustering.labels + 1
+    counted[clustering.som.gross_outliers_] = -1  # they would decide every mean
+    moments = np.zeros((4, len(features.columns), groups))
+    origin = np.full(len(features.columns), np.nan)
     for batch in features:
-        labels = clustering.labels[start : start + len(batch)] + 1
+        labels = counted[start : start + len(batch)]
         start += len(batch)
         for place, column in enumerate(batch):
-            values, owners = column.drop_nulls().to_numpy(), labels[column.is_not_null().to_numpy()]
+            values = column.to_numpy()
+            present = ~np.isnan(values) & (labels >= 0)
+            values, owners = values[present], labels[present]
             if np.isnan(origin[place]) and len(values):
                 origin[place] = values[0]  # a small spread about a large level keeps its digits
             offsets = values - origin[place]
@@ -53,4 +57,4 @@ def portray(features: Features, clustering: Clustering) -> Portraits:
         _, means, centres, _ = (moments / moments[0])[..., 1:].swapaxes(1, 2)
         shifts = (centres - centre) / np.sqrt(square - centre**2)
     sizes = np.bincount(clustering.labels + 1, minlength=groups)[1:]
-    return Portraits([feature.name for feature in features.each], sizes, means, shifts)
+    return Portraits(list(features.columns), sizes, means, shifts)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
 
-from somatlas.cli.batches import Feature, Features
-from somatlas.cli.numbers import DATE_LIKE, Numbers
-from somatlas.cli.sheet import NO_LABEL
+from somatlas.cli.features import IN_DAYS, Features
 from somatlas.cli.survey import Profile, distinct, survey
 from somatlas.plot.canvas import MOST_CLASSES
+from somatlas.tables import Table
+from somatlas.tables.cells import labels
+from somatlas.tables.options import Mask
+from somatlas.tables.readings import Column
+from somatlas.tables.spelling import is_named_as_date, name_words
 
 _ID_NAME = re.compile(
     r"(.* )?(id|uid|uuid)|id (number|no|nr)|index|idx|row|row (number|no|nr|name)|"
@@ -22,11 +26,13 @@ _COUNTER_NAME = re.compile(
     r"(.* )?(no|nr|num|number|code|key|serial)|sample|record|obs|observation|subject|case"
 )
 _YEAR_NAME = re.compile(r"(?!.*\bper )(.* )?(year|yr|jahr|ann[eé]e|a[nñ]o)( .*)?")
+_ADDED = re.compile(
+    r"(som_)*(neuron|x|y|cluster|distance|off_map|(prediction|std)(_\d+)?|class|probability"
+    r"|outlier(_score|_feature)?)"
+)
 _MOST_GRADES = 10
 _MOST_COUNTED = 100_000  # different labels
 _MISSING_HINT = " If its words stand for no value, name each with --missing."
-IN_DAYS = " (days since 1970)"
-_DATE_NAME = re.compile(r"(?!.*\bto )(.* )?(date|datum|datetime|timestamp)( .*)?")
 
 
 class Selection(NamedTuple):
@@ -38,130 +44,109 @@ class Selection(NamedTuple):
 
 
 def select_features(
-    numbers: Numbers, ruled_out: dict[str, str], forced: Collection[str]
+    table: Table, chosen: Mask, ruled_out: dict[str, str], forced: Collection[str]
 ) -> Selection:
     """Choose among the columns that are not `ruled_out`; the `forced` ones are always taken."""
-    source, candidates, reasons = numbers.source, [], {}
-    for name in source.names:
+    reasons = dict.fromkeys(_added_by_us(list(table.columns)), "added by somatlas") | ruled_out
+    candidates = {}
+    for name, column in table.columns.items():
         if name in forced:
-            candidates.append(read_feature(numbers, name))
-        elif reason := ruled_out.get(name) or _reason_by_kind(numbers, name):
+            reasons.pop(name, None)
+            _require_numbers(column)
+        elif reason := reasons.get(name) or _reason_by_kind(column):
             reasons[name] = reason
-        else:
-            candidates.append(numbers.feature(name))
-    profiles, chosen = survey(Features(source, candidates)), []
-    for feature in candidates:
-        alone, profile = Features(source, [feature]), profiles[feature.name]
-        if feature.column not in forced and (reason := _reason_by_values(alone, profile)):
-            reasons[feature.column] = reason
-        else:
-            chosen.append(feature)
-    left_out = {name: reasons[name] for name in source.names if name in reasons}
-    if not chosen:
+            continue
+        candidates[name + IN_DAYS * (column.kind == "date")] = name
+    table.require_readable(candidates.values())
+    features = Features(table, candidates, chosen)
+    profiles = survey(features)
+    for feature, name in candidates.items():
+        alone = replace(features, columns={feature: name})
+        if name not in forced and (reason := _reason_by_values(name, alone, profiles[feature])):
+            reasons[name] = reason
+    left_out = {name: reasons[name] for name in table.columns if name in reasons}
+    features.columns = {
+        feature: name for feature, name in candidates.items() if name not in reasons
+    }
+    if not features.columns:
         why = "; ".join(f"{name!r}: {reason}" for name, reason in list(left_out.items())[:6])
         raise ValueError(f"No column of numbers is left to map ({why}). See --use and --separator.")
-    missing = {feature.name: source.length - profiles[feature.name].count for feature in chosen}
-    return Selection(Features(source, chosen), left_out, missing)
+    count = int(chosen.sum())
+    return Selection(features, left_out, {f: count - profiles[f].count for f in features.columns})
 
 
-def read_feature(numbers: Numbers, name: str) -> Feature:
-    """Return a column as numbers. Dates count in days, under a name that says so."""
-    if _holds_dates(numbers, name):
-        return numbers.dates(name)._replace(name=name + IN_DAYS)
-    if text := _as_text(numbers, name):
-        raise ValueError(
-            f"Column {name!r} is {text}, and text cannot shape the map. Drop --use for it; "
-            f"--target shows labels on the map.{_MISSING_HINT * bool(numbers.share(name))}"
-        )
-    return numbers.feature(name)
-
-
-def read_like(numbers: Numbers, feature: str) -> Feature:
-    """Return the column that `read_feature` made a model's `feature` from."""
-    name = feature if feature in numbers.source.schema else feature.removesuffix(IN_DAYS)
-    read = numbers.feature if name == feature else numbers.dates
-    return read(numbers.source.find(name, "which the model needs"))._replace(name=feature)
-
-
-def read_target(numbers: Numbers, name: str) -> pl.Series:
+def read_target(table: Table, name: str) -> pl.Series:
     """Return a column as numbers if it holds them, and otherwise as an Enum of sorted labels."""
-    source, share = numbers.source, numbers.share(name)
+    column = table.columns[name]
     # Grades such as 1, 2 and 3+ are labels.
-    graded = share < 1 and len(distinct(numbers.text(name), _MOST_GRADES)) <= _MOST_GRADES
-    if share > 0.5 and not graded and not _has_leading_zeros(numbers, name):
-        return pl.concat(Features(source, [numbers.feature(name)])).to_series()
-
-    def labels() -> Iterator[pl.Series]:
-        for batch in source.batches([name]):
-            text = batch.column(name).cast(pl.String).str.strip_chars()
-            text = batch.markers.without_numbers(text, source.schema[name])
-            yield text.set(text.str.to_lowercase().is_in(NO_LABEL).fill_null(True), None)
-
-    classes = distinct((batch.drop_nulls() for batch in labels()), _MOST_COUNTED)
+    graded = column.share < 1 and len({*column.sample[0], *column.words}) <= _MOST_GRADES
+    if column.kind == "number" and not graded:
+        table.require_readable([name])
+        return pl.concat(table.values(batch, name).cast(pl.Float64) for batch in table.batches())
+    batches = table.batches(as_typed=column.share > 0)
+    text = [labels(b.cells[column.place], table.options).cast(pl.Categorical) for b in batches]
+    classes = distinct((part.cast(pl.String).drop_nulls() for part in text), _MOST_COUNTED)
     if not 0 < len(classes) <= MOST_CLASSES:
         count = f"{'over ' * (len(classes) > _MOST_COUNTED)}{min(len(classes), _MOST_COUNTED):,}"
         raise ValueError(
             f"The target {name!r} has {count} different labels; it needs 1 to {MOST_CLASSES}."
-            + _MISSING_HINT * (0 < share < 1)
+            + _MISSING_HINT * (0 < column.share < 1)
         )
-    kind = pl.Enum(sorted(classes))
-    return pl.concat(batch.cast(kind) for batch in labels())
+    return pl.concat(part.cast(pl.String).cast(pl.Enum(sorted(classes))) for part in text)
 
 
-def _words(name: str) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=I[Dd]$|[A-Z][a-z]{2})", " ", name)
-    return " ".join(re.split(r"[\s_.:\-()\[\]]+", spaced.lower())).strip()
+def _added_by_us(names: list[str]) -> list[str]:
+    """Return the columns that `fit` or `predict` has added: from "neuron", "som_x", "som_y" on."""
+    found, ours = [], False
+    for place, name in enumerate(names):
+        begins = re.fullmatch(
+            r"(som_)*neuron (som_)+x (som_)+y", " ".join(names[place : place + 3])
+        )
+        if ours := bool(begins or (ours and _ADDED.fullmatch(name))):
+            found.append(name)
+    return found
 
 
-def _holds_dates(numbers: Numbers, name: str) -> bool:
-    kind = numbers.source.schema[name]
-    if kind != pl.String:
-        return kind in (pl.Date, pl.Datetime)
-    sample = numbers.sample(name)
-    return 2 * sample.str.contains(DATE_LIKE).sum() > len(sample) and numbers.share(name) <= 0.5
+def _as_text(column: Column) -> str:
+    share = f", though {column.share:.0%} of it is numbers" * bool(column.share)
+    return f"text such as {column.words[0]!r}{share}"
 
 
-def _has_leading_zeros(numbers: Numbers, name: str) -> bool:
-    if numbers.source.schema[name] != pl.String:
-        return False
-    sample = numbers.sample(name)
-    return sample.str.contains(r"^0\d").any() and not sample.str.contains(r"[.,]").any()
+def _require_numbers(column: Column) -> None:
+    if column.kind == "text":
+        raise ValueError(
+            f"Column {column.name!r} is {_as_text(column)}, and text cannot shape the map. Drop "
+            f"--use for it; --target shows labels on the map.{_MISSING_HINT * bool(column.share)}"
+        )
 
 
-def _as_text(numbers: Numbers, name: str) -> str | None:
-    """Describe a column of which at most half is numbers; any other gets None."""
-    if (share := numbers.share(name)) > 0.5 or not len(sample := numbers.sample(name)):
-        return None
-    word = sample.filter(~sample.str.contains(r"^[-+\d.,]+$")).first() or sample[0]
-    return f"text such as {word!r}" + f", though {share:.0%} of it is numbers" * bool(share)
+def _reason_by_kind(column: Column) -> str | None:
+    if column.kind == "text":
+        return _as_text(column) if column.share else "text"
+    if column.kind == "number":
+        return (
+            "an id"
+            if _ID_NAME.fullmatch(name_words(column.name)) and column.is_whole and column.problem
+            else None
+        )
+    return {"date": "a date", "id": "an id", "empty": "empty"}[column.kind]
 
 
-def _reason_by_kind(numbers: Numbers, name: str) -> str | None:
-    typed = numbers.source.schema[name].is_numeric()
-    if not typed and numbers.is_empty(name):
-        return "empty"
-    if _holds_dates(numbers, name):
-        return "a date"
-    if (share := numbers.share(name)) <= 0.5:
-        return (_as_text(numbers, name) if share else None) or "text"
-    if _has_leading_zeros(numbers, name):
-        return "an id"
-    named_id = _ID_NAME.fullmatch(_words(name)) and not typed
-    return "an id" if named_id and not numbers.sample(name).str.contains(r"[.,]").any() else None
-
-
-def _reason_by_values(alone: Features, values: Profile) -> str | None:
-    words = _words(alone.each[0].name)
+def _reason_by_values(name: str, alone: Features, values: Profile) -> str | None:
+    words = name_words(name)
     if not values.count:
         return "empty"
     if values.whole and _YEAR_NAME.fullmatch(words) and values.low >= 1000 and values.high <= 2200:
         return "a year"
-    if _DATE_NAME.fullmatch(words) and values.low > 10_000:
+    if is_named_as_date(name) and values.low > 10_000:
         return "a date"
     if values.low == values.high:
         return "the same in every row"
     if not values.whole:
         return None
+    if not alone.chosen.all():  # row numbers run on in the whole table only
+        alone = Features.of_all_rows(alone.table, alone.columns)
+        values = survey(alone)[name] if values.rising else values
     if values.count >= (5 if values.rising else 20) and values.runs_without_gap(alone):
         return "a row number"
     # "NO" is also a gas, and "number" may end the name of a count: those must never repeat.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -13,17 +14,17 @@ import polars as pl
 
 from somatlas import SOM, SOMClustering, load
 from somatlas.analysis.clustering import METHODS
-from somatlas.cli import pictures, report, results
-from somatlas.cli.batches import Features, Source
+from somatlas.cli import folder, pictures, report, results
 from somatlas.cli.clusters import portray
-from somatlas.cli.columns import read_like, read_target, select_features
-from somatlas.cli.numbers import Numbers
-from somatlas.cli.sheet import Sheet
-from somatlas.cli.sources import open_table
+from somatlas.cli.columns import read_target, select_features
+from somatlas.cli.console import say
+from somatlas.cli.features import IN_DAYS, Features, rows_where
 from somatlas.data.parameters import Reader
 from somatlas.data.statistics import SCALES
 from somatlas.files import replacing
 from somatlas.plot.gallery import FORMATS
+from somatlas.tables import Options, Table
+from somatlas.tables.readings import Reading
 
 _PATIENCE = 2.0  # seconds before each step is announced
 
@@ -36,13 +37,14 @@ class _Steps:
 
     def __call__(self, step: str) -> None:
         if time.monotonic() >= self._due:
-            print(f"{step} ...", file=sys.stderr, flush=True)
+            say(f"{step} ...", sys.stderr)
 
 
 def fit(
     table: Path,
     out: Path,
-    target: str | None,
+    target: list[str] | None,
+    where: str | None,
     ignore: list[str] | None,
     use: list[str] | None,
     clusters: int | None,
@@ -54,9 +56,8 @@ def fit(
     scale: str,
     sigma_final: float | None,
     format: str,
-    decimal: str | None,
     force: bool,
-    **layout: Any,
+    **reading: Any,
 ) -> None:
     """Map a table."""
     read = Reader({f"--{name}": value for name, value in locals().items()})
@@ -71,48 +72,50 @@ def fit(
         scale=None if scale == "none" else scale,
         sigma_final="auto" if sigma_final is None else sigma_final,
     )
-    earlier = results.earlier_results(out, table, force)
+    earlier = folder.earlier_results(out, table, force)
     step = _Steps(table.is_file() and table.stat().st_size > 2e7)
     step(f"Reading {table}")
-    source = open_table(table, **layout)
-    numbers = Numbers(source, decimal)
+    source = Table(table, Options(use=use, **reading))
+    names = _find_all(source, target, "--target")
     ruled_out = dict.fromkeys(_find_all(source, ignore, "--ignore"), "ignored")
-    if target is not None:
-        ruled_out[target := source.find(target, "--target")] = "the target"
+    ruled_out |= dict.fromkeys(names, "a target" if len(names) > 1 else "the target")
     forced = _find_all(source, use, "--use")
     if both := [name for name in forced if name in ruled_out]:
         raise ValueError(
             f"--use {both[0]!r} conflicts with --ignore or --target. Drop one of them."
         )
-    selection = select_features(numbers, ruled_out, forced)
-    y = None if target is None else read_target(numbers, target)
-    report.describe_table(source, selection)
+    chosen, tested = rows_where(source, where)
+    selection = select_features(source, chosen, ruled_out, forced)
+    targets = {name: read_target(source, name).filter(pl.Series(chosen)) for name in names}
+    report.describe_table(selection, [*names, *tested])
     model = SOMClustering(som, method, clusters)
-    _map_and_write(model, selection.features, y, out, earlier, format, table.name, step)
+    _map_and_write(model, selection.features, targets, out, earlier, format, table.name, step)
 
 
-def predict(
-    model: Path, table: Path, out: Path | None, decimal: str | None, force: bool, **layout: Any
-) -> None:
+def predict(model: Path, table: Path, out: Path | None, force: bool, **reading: Any) -> None:
     """Place a table's rows on a saved model, and add its answers."""
     model = model / "model.som" if model.is_dir() else model
     if out is not None:
-        results.require_free(out, [model, table], force)
+        folder.require_free(out, [model, table], force)
     saved = load(model)
-    source = open_table(table, **layout)
-    for note in source.notes:
-        print(note, file=sys.stderr)
-    numbers = Numbers(source, decimal)
-    if hasattr(saved, "feature_names_in_"):
-        each = [read_like(numbers, name) for name in saved.feature_names_in_]
-    elif len(source.names) == saved.n_features_in_:
-        each = [numbers.feature(name) for name in source.names]
+    names = list(getattr(saved, "feature_names_in_", ()))
+    memory = getattr(saved, "table_reading_", None) or _assumed_reading(names)
+    source = Table(table, Options(**reading), memory)
+    if names:
+        columns = {n: source.find(_column_of(n, memory), "which the model needs") for n in names}
+    elif len(source.columns) == saved.n_features_in_:
+        columns = {name: name for name in source.columns}
+        if any(column.kind != "number" for column in source.columns.values()):
+            source = Table(table, source.options, _assumed_reading(list(columns)))
     else:
         raise ValueError(
             f"The model's {saved.n_features_in_} features have no names, so the table needs "
-            f"exactly that many columns, in order. It has {len(source.names)}."
+            f"exactly that many columns, in order. It has {len(source.columns)}."
         )
-    rows = results.placed_rows(Features(source, each), saved)
+    source.require_readable(columns.values())
+    for note in source.notes_on(columns.values()):
+        say(note, sys.stderr)
+    rows = results.placed_rows(Features.of_all_rows(source, columns), saved)
     if out is None:
         results.write_csv(rows, sys.stdout.buffer)
         sys.stdout.buffer.flush()
@@ -125,49 +128,61 @@ def demo(out: Path, force: bool) -> None:
     """Map scikit-learn's digits."""
     from sklearn.datasets import load_digits
 
-    earlier, digits = results.earlier_results(out, None, force), load_digits()
-    y = pl.Series("digit", digits.target)
-    cells = pl.DataFrame(digits.data, schema=digits.feature_names).with_columns(y)
-    numbers = Numbers(Source.whole(Sheet(cells, pl.Series(range(1, len(y) + 1)))))
-    features = Features(numbers.source, [numbers.feature(name) for name in digits.feature_names])
-    print(f"Mapping {len(y):,} handwritten digits of 8x8 pixels.")
-    model = SOMClustering(SOM(topology="hexagonal"), "ward", 10)
-    _map_and_write(model, features, y, out, earlier, "png", "Digits", _Steps(True))
+    earlier, digits = folder.earlier_results(out, None, force), load_digits()
+    y, names = pl.Series(digits.target), digits.feature_names
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "digits.parquet")
+        pl.DataFrame(digits.data, schema=names).with_columns(digit=y).write_parquet(path)
+        table = Table(path, Options(), whole=True)
+    features = Features.of_all_rows(table, dict(zip(names, names, strict=True)))
+    say(f"Mapping {len(y):,} handwritten digits of 8x8 pixels.")
+    model = SOMClustering(SOM(topology="hexagonal", scale=None), "ward", 10)
+    _map_and_write(model, features, {"digit": y}, out, earlier, "png", "Digits", _Steps(True))
+
+
+def _assumed_reading(features: list[str]) -> dict[str, Any]:
+    """Return what is known of a model that was fitted in Python: which columns hold what."""
+    kinds = {n.removesuffix(IN_DAYS): "date" if n.endswith(IN_DAYS) else "number" for n in features}
+    return {"columns": {name: vars(Reading(kind, percent=None)) for name, kind in kinds.items()}}
+
+
+def _column_of(feature: str, memory: dict[str, Any]) -> str:
+    return feature if feature in memory["columns"] else feature.removesuffix(IN_DAYS)
 
 
 def _map_and_write(
     model: SOMClustering,
     features: Features,
-    y: pl.Series | None,
+    targets: dict[str, pl.Series],
     out: Path,
     earlier: list[Path],
     format: str,
     title: str,
     step: _Steps,
 ) -> None:
-    with results.staged(out, earlier) as draft, warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(
-            f"Warning: {message}", file=sys.stderr
-        )
+    with folder.staged(out, earlier) as draft, warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", sys.stderr)
         step("Fitting the map and finding clusters")
         start = time.perf_counter()
         som, found = model.fit(features).som_, model.clustering_
-        report.describe_map(model, time.perf_counter() - start)
+        report.describe_map(model, features, time.perf_counter() - start)
         report.describe_clusters(model, portraits := portray(features, found))
         step("Writing the model and the tables")
+        model.table_reading_ = features.table.memory(features.columns.values())
         model.save(draft / "model.som")
+        known = som.labels_ if features.chosen.all() else None
         for name, table in {
-            "rows": results.placed_rows(features, model, som.labels_),
-            "neurons": [results.neurons_table(som, found, y)],
-            "clusters": [results.clusters_table(portraits, found, y)],
+            "rows": results.placed_rows(features, model, known),
+            "neurons": [results.neurons_table(som, found, targets)],
+            "clusters": [results.clusters_table(portraits, found, targets)],
         }.items():
             with replacing(draft / f"{name}.csv") as file:
                 results.write_csv(table, file)
         step("Drawing the figures and the explorer")
-        figures = pictures.draw(som, features, y, found, draft, format, title)
+        figures = pictures.draw(som, features, targets, found, draft, format, title)
     tables = "rows.csv, neurons.csv, clusters.csv"
-    print(f"Wrote model.som, {tables}, {len(figures)} figures and map.html to {out}")
-    print(f"Open {out / 'map.html'} in a browser to explore the map.")
+    say(f"Wrote model.som, {tables}, {len(figures)} figures and map.html to {out}")
+    say(f"Open {out / 'map.html'} in a browser to explore the map.")
 
 
 def _parse_shape(text: str) -> tuple[int, int] | str:
@@ -178,10 +193,10 @@ def _parse_shape(text: str) -> tuple[int, int] | str:
     raise ValueError(f"--shape must be rows x columns, such as 20x15; got {text!r}.")
 
 
-def _find_all(source: Source, names: list[str] | None, option: str) -> list[str]:
+def _find_all(source: Table, names: list[str] | None, option: str) -> list[str]:
     """Return the columns that an option names; commas part several, unless a name has one."""
-    columns = source.names
+    columns = source.columns
     parts = (
         part for name in names or [] for part in ([name] if name in columns else name.split(","))
     )
-    return [source.find(part, option) for part in parts]
+    return list(dict.fromkeys(source.find(part, option) for part in parts))

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from somatlas import SOM, Clustering, explore, plot
-from somatlas.cli.batches import Features
+from somatlas.cli.console import say
+from somatlas.cli.features import Features
 from somatlas.data.table import read_table
 from somatlas.grid import Indices
 from somatlas.plot.inputs import PlacedRows
@@ -20,22 +21,27 @@ _MOST_VALUES = 20_000_000
 def draw(
     som: SOM,
     features: Features,
-    y: pl.Series | None,
+    targets: dict[str, pl.Series],
     clustering: Clustering,
     folder: Path,
     format: str,
     title: str,
 ) -> list[Path]:
     """Write map.html and the figures of the rows that `som` was fitted on; return the figures."""
-    total = features.source.length
-    places = _even_sample(total, min(total, MOST_ROWS, _MOST_VALUES // len(features.each)))
+    total = len(som.labels_)
+    places = _even_sample(total, min(total, MOST_ROWS, _MOST_VALUES // len(features.columns)))
     table, hits = read_table(_take(features, places)), som.build_map("hit").ravel()
-    rows = PlacedRows(table, som.labels_[places], hits, total, places)
-    if y is not None:
-        y = y.gather(places).cast(pl.String if y.dtype == pl.Enum else y.dtype)
+    rows = PlacedRows(
+        table, som.labels_[places], hits, total, np.flatnonzero(features.chosen)[places]
+    )
+    columns = [
+        y.gather(places).cast(pl.String if y.dtype == pl.Enum else y.dtype).alias(name)
+        for name, y in targets.items()
+    ]
+    y = pl.DataFrame(columns) if len(columns) > 1 else next(iter(columns), None)
     figures = plot.save_all(som, rows, y, folder=folder, format=format, clustering=clustering)
     if rows.sample_note:
-        print(f"The figures and the explorer show {rows.sample_note}")
+        say(f"The figures and the explorer show {rows.sample_note}")
     explore(som, rows, y, clustering=clustering, title=title).save(folder / "map.html")
     return figures
 

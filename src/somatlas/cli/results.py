@@ -1,32 +1,27 @@
-"""The tables and folders that the command writes."""
+"""The tables that the command writes."""
 
 from __future__ import annotations
 
-import re
-import shutil
-import uuid
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import polars as pl
 
-from somatlas import SOM, Clustering, HierarchicalSOM, plot
+from somatlas import SOM, Clustering, HierarchicalSOM
 from somatlas.analysis.clustering import clusters_of
 from somatlas.cli.answers import answers, leaves
-from somatlas.cli.batches import Features
 from somatlas.cli.clusters import Portraits
+from somatlas.cli.console import say
+from somatlas.cli.features import Features
+from somatlas.cli.off_map import OffMap
 from somatlas.data.targets import is_categorical
-from somatlas.plot.gallery import FORMATS
 from somatlas.plot.inputs import Model, fitted_map
+from somatlas.tables.readings import Column
+from somatlas.tables.spelling import FORMULA, GROUPING
 
-_FIGURES, _SUFFIXES = "|".join(plot.__all__), "|".join(FORMATS)
-_OURS = re.compile(
-    rf"model\.som|(rows|neurons|clusters)\.csv|map\.html|({_FIGURES})(_\d+)?\.({_SUFFIXES})"
-)
-_FORMULA, _NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
+_NUMBER = r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
 
 
 def placed_rows(
@@ -34,52 +29,65 @@ def placed_rows(
 ) -> Iterator[pl.DataFrame]:
     """Yield the user's rows with their place and the model's answers; without a place it is -1.
 
-    `labels` are the rows' neurons, if they are known already.
+    `labels` are the neurons of all rows, if they are known already. If most rows lie off the map,
+    that is said on standard error.
     """
-    source, start = features.source, 0
-    for batch in source.batches(source.names):
+    table, start = features.table, 0
+    off_map = None if isinstance(model, HierarchicalSOM) else OffMap(fitted_map(model))
+    for batch, typed in zip(table.batches(), table.batches(as_typed=True), strict=True):
         frame = features.of(batch)
         X = frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
-        if isinstance(model, HierarchicalSOM):
+        if off_map is None:
             added = leaves(model, X)
         else:
-            som, known = (
-                fitted_map(model),
-                None if labels is None else labels[start : start + len(X)],
-            )
+            som, known = fitted_map(model), None if labels is None else labels[start:][: len(X)]
             neurons, distances = som._bmus_and_distances(X, known)
             added = _places(som, neurons, getattr(model, "clustering_", None))
             added |= {"distance": distances, **answers(model, X, neurons)}
-        yield batch.cells.hstack(_clear_of(source.names, added))
+            off = pl.Series(off_map.mark(frame, neurons, distances))
+            added["off_map"] = off.scatter(np.flatnonzero(neurons < 0), None)
+        cells = [_with_points(c, typed.cells[c.place]).alias(n) for n, c in table.columns.items()]
+        yield pl.DataFrame(cells + _clear_of(list(table.columns), added))
         start += len(X)
+    if off_map and (warning := off_map.verdict(list(features.columns.values()))):
+        say(warning, sys.stderr)
 
 
-def neurons_table(som: SOM, clustering: Clustering, target: pl.Series | None) -> pl.DataFrame:
-    """Return each neuron's place, cluster, rows and target, then its prototype."""
+def _with_points(column: Column, cells: pl.Series) -> pl.Series:
+    """Return cells as they were typed, but for decimal commas: the added columns have points."""
+    if column.decimal != "," or column.share <= 0.5 or cells.dtype != pl.String:
+        return cells
+    pointed = cells.str.replace_all(rf"(\d)(?:\.|{GROUPING})(\d)", "${1}${2}").str.replace(",", ".")
+    return cells.zip_with(cells.str.contains(r"[\p{L}&&[^eE]]").fill_null(True), pointed)
+
+
+def neurons_table(som: SOM, clustering: Clustering, targets: dict[str, pl.Series]) -> pl.DataFrame:
+    """Return each neuron's place, cluster, rows and targets, then its prototype."""
     names, n_neurons = som._feature_names(), som.grid_.n_neurons
     added = _places(som, np.arange(n_neurons), clustering)
     added |= {"hits": som.build_map("hit").ravel(), "u_matrix": som.build_map("distance").ravel()}
-    if target is not None and _holds_labels(target):
-        added[f"majority_{target.name}"] = _majority(som, target)
-    elif target is not None:
-        added[f"mean_{target.name}"] = som.build_map("metric", y=target).ravel()
-    prototypes = pl.DataFrame(som.codebook_.reshape(n_neurons, -1), schema=names, orient="row")
-    return pl.DataFrame(_clear_of(names, added)).hstack(prototypes)
+    for name, target in targets.items():
+        if _holds_labels(target):
+            added[f"majority_{name}"] = _majority(som, target)
+        else:
+            added[f"mean_{name}"] = som.build_map("metric", y=target).ravel()
+    prototypes = dict(zip(names, som.codebook_.reshape(n_neurons, -1).T, strict=True))
+    return pl.DataFrame([*_clear_of(names, added), *_clear_of([], prototypes)])
 
 
 def clusters_table(
-    portraits: Portraits, clustering: Clustering, target: pl.Series | None
+    portraits: Portraits, clustering: Clustering, targets: dict[str, pl.Series]
 ) -> pl.DataFrame:
-    """Return each cluster's number of rows and target, then its mean of every feature."""
+    """Return each cluster's number of rows and targets, then its mean of every feature."""
     numbers = range(clustering.n_clusters)
     added: dict[str, Any] = {"cluster": numbers, "rows": portraits.sizes}
-    if target is not None:
+    for name, target in targets.items():
         y, labelled = pl.col("y"), _holds_labels(target)
         rows = pl.DataFrame({"cluster": clustering.labels, "y": target}).drop_nulls()
         typical = dict(
             rows.group_by("cluster").agg(y.mode().sort().first() if labelled else y.mean()).rows()
         )
-        added[f"{'majority' if labelled else 'mean'}_{target.name}"] = [*map(typical.get, numbers)]
+        added[f"{'majority' if labelled else 'mean'}_{name}"] = [*map(typical.get, numbers)]
     means = dict(zip(portraits.names, portraits.means.T, strict=True))
     return pl.DataFrame([*_clear_of(portraits.names, added), *_clear_of([], means)])
 
@@ -88,64 +96,20 @@ def write_csv(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:
     """Write UTF-8 CSV in which an apostrophe keeps text from running as a formula."""
 
     def safe(text: pl.Series) -> pl.Series:
-        risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-        return ("'" + text).zip_with(risky, text).alias(text.name) if risky.any() else text
+        risky = text.str.contains(f"^{FORMULA}") & ~text.str.contains(_NUMBER)
+        return ("'" + text).zip_with(risky, text) if risky.any() else text
 
     for number, table in enumerate(batches):
         header = [] if number else [pl.DataFrame([[n] for n in safe(pl.Series(table.columns))])]
+        columns = (column.alias(str(place)) for place, column in enumerate(table))
         body = pl.DataFrame(
-            [safe(c).replace("", None) if c.dtype == pl.String else c for c in table]
+            [
+                safe(c).replace("", None).alias(c.name) if c.dtype == pl.String else c
+                for c in columns
+            ]
         )
         for part in (*header, *body.iter_slices(50_000)):
             file.write(part.write_csv(include_header=False).encode())
-
-
-def earlier_results(folder: Path, source: Path | None, force: bool) -> list[Path]:
-    """Return the results in `folder` that a new run replaces, if it may."""
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"--out must be a folder, and {folder} is a file.")
-    found = sorted(p for p in folder.glob("*") if _OURS.fullmatch(p.name))
-    for path in found:
-        require_free(path, [source] if source else [], force)
-    return found
-
-
-def require_free(path: Path, inputs: list[Path], force: bool) -> None:
-    """Refuse to overwrite an input ever, and anything else without `force`."""
-    if not path.exists():
-        return
-    if any(each.exists() and path.samefile(each) for each in inputs):
-        raise ValueError(f"{path} is an input, and would be overwritten. Choose another --out.")
-    if path.is_dir():
-        raise ValueError(
-            f"{path} is a folder, where a file is to be written. Choose another --out."
-        )
-    if not force:
-        raise FileExistsError(
-            f"{path} exists already. Pass --force to overwrite, or choose another --out."
-        )
-
-
-@contextmanager
-def staged(folder: Path, earlier: list[Path]) -> Iterator[Path]:
-    """Yield a draft folder, whose files replace the `earlier` ones once they are all there."""
-    folder = folder.resolve()
-    draft = (
-        next(p for p in (folder, *folder.parents) if p.exists()) / f".somatlas-{uuid.uuid4().hex}"
-    )
-    try:
-        draft.mkdir()
-    except OSError as error:
-        raise OSError(f"Cannot write to {folder}: {error.strerror}.") from error
-    try:
-        yield draft
-        folder.mkdir(parents=True, exist_ok=True)
-        written = {path.replace(folder / path.name).name for path in list(draft.iterdir())}
-        for path in earlier:
-            if path.name not in written:
-                path.unlink(missing_ok=True)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _holds_labels(target: pl.Series) -> bool:
@@ -175,6 +139,6 @@ def _clear_of(names: list[str], added: dict[str, Any]) -> list[pl.Series]:
         while name in taken:
             name = f"som_{name}"
         taken.add(name)
-        column = pl.Series(name, values)
-        columns.append(column.fill_nan(None) if column.dtype.is_float() else column)
+        column = pl.Series("", values)  # Polars reads some names as patterns
+        columns.append((column.fill_nan(None) if column.dtype.is_float() else column).alias(name))
     return columns

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from somatlas.cli.batches import Features
+from somatlas.cli.features import Features
+from somatlas.grid import Floats
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Profile:
 
     def add(self, column: pl.Series) -> None:
         """Take in the next batch."""
-        values = column.drop_nulls().to_numpy()
+        values = _present(column)
         if not len(values):
             return
         self.whole = self.whole and bool((values == np.floor(values)).all())
@@ -42,13 +43,17 @@ class Profile:
             return True
         seen = np.zeros(self.count, bool)
         for batch in batches:
-            seen[(batch.to_series().drop_nulls().to_numpy() - self.low).astype(np.int64)] = True
+            seen[(_present(batch.to_series()) - self.low).astype(np.int64)] = True
         return bool(seen.all())
+
+
+def _present(column: pl.Series) -> Floats:
+    return column.alias("").drop_nulls().to_numpy()  # Polars reads some names as patterns
 
 
 def survey(features: Features) -> dict[str, Profile]:
     """Return the profile of each feature, from one pass over the table."""
-    profiles = {feature.name: Profile() for feature in features.each}
+    profiles = {name: Profile() for name in features.columns}
     for batch in features if profiles else ():
         for column in batch:
             profiles[column.name].add(column)

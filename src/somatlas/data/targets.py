@@ -112,6 +112,15 @@ def is_categorical(y: Any) -> bool:
     return few and not (distinct % 1).any()
 
 
+def separate_targets(y: Any) -> list[Any]:
+    """Return the columns of a frame that has labels among several, and any other `y` whole."""
+    if not hasattr(y, "columns") or len(y.columns) < 2:
+        return [] if y is None else [y]
+    columns = [y[name] for name in y.columns]
+    worded = any(as_array(column).dtype.kind not in "biuf" for column in columns)
+    return columns if worded else [y]
+
+
 def target_names(y: Any, count: int = 1) -> list[str]:
     """Return a name for each of the `count` columns of `y`."""
     if hasattr(y, "columns"):

@@ -53,7 +53,7 @@ def explore(
     X : table
         The rows. The layers and the comparison of features use all of them.
     y : array, optional
-        Labels, or numeric targets.
+        Labels, numeric targets, or a frame of both.
     clustering : Clustering, optional
         The default is a SOMClustering's own, or else ``som.cluster()``.
     max_rows : int, default=10000

@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from somatlas.analysis import maps
 from somatlas.analysis.clustering import Clustering, clusters_of
-from somatlas.data.targets import as_array, is_categorical, read_targets, target_names
+from somatlas.data.targets import (
+    as_array,
+    is_categorical,
+    read_targets,
+    separate_targets,
+    target_names,
+)
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
 from somatlas.plot.classes import named_classes
@@ -52,19 +58,18 @@ def gather(som: SOM, X: Any, y: Any, clustering: Clustering, max_rows: int) -> C
         _classes("Clusters", clusters, [str(number) for number in range(clustering.n_clusters)]),
     ]
     targets: list[tuple[str, NDArray[Any]]] = []
-    if y is not None and is_categorical(y):
-        name, (names, codes) = target_names(y)[0], named_classes(y, len(labels))
-        layers.append(
-            _classes(f"Majority {name}", maps.majority(grid, labels, codes, len(names)), names)
-        )
-        targets.append((name, np.array([*names, ""], object)[codes]))
-    elif y is not None:
-        values = read_targets(y, len(labels)).reshape(len(labels), -1)
-        targets += zip(target_names(y, values.shape[1]), values.T, strict=True)
-        layers += (
-            Layer(f"Mean {n}", maps.reduce_target(labels, v, grid.n_neurons, "mean"))
-            for n, v in targets
-        )
+    for target in separate_targets(y):
+        if is_categorical(target):
+            name, (names, codes) = target_names(target)[0], named_classes(target, len(labels))
+            majority = maps.majority(grid, labels, codes, len(names))
+            layers.append(_classes(f"Majority {name}", majority, names))
+            targets.append((name, np.array([*names, ""], object)[codes]))
+            continue
+        values = read_targets(target, len(labels)).reshape(len(labels), -1)
+        for name, column in zip(target_names(target, values.shape[1]), values.T, strict=True):
+            means = maps.reduce_target(labels, column, grid.n_neurons, "mean")
+            layers.append(Layer(f"Mean {name}", means))
+            targets.append((name, column))
     names, codebook = som._feature_names(), som.codebook_.reshape(grid.n_neurons, -1)
     shown = _most_varied(som, codebook)
     content = Content(layers, [Layer(names[j], codebook[:, j]) for j in shown], hits)

@@ -9,7 +9,13 @@ from typing import Any
 
 from somatlas.analysis.clustering import ClusterFinder, Clustering
 from somatlas.data.parameters import Reader
-from somatlas.data.targets import as_array, is_categorical, read_labels, read_targets
+from somatlas.data.targets import (
+    as_array,
+    is_categorical,
+    read_labels,
+    read_targets,
+    separate_targets,
+)
 from somatlas.estimators.som import SOM
 from somatlas.files import PathLike, replacing
 from somatlas.plot import canvas, charts, maps, rows
@@ -39,7 +45,8 @@ def save_all(
     X : table
         The rows. A pandas frame indexed by time also gets the trajectory of its last 300.
     y : array, optional
-        Labels add the classification map; numbers add the metric, score and rank maps.
+        Labels add the classification map; numbers add the metric, score and rank maps. A frame
+        may hold both, and the maps of its later columns are numbered.
     folder : path
         Where to write. It is made if need be, and figures of the same name are replaced.
     format : {"png", "svg", "pdf"}, default="png"
@@ -56,11 +63,12 @@ def save_all(
     model, som = som, fitted_map(som)
     placed = place(som, X)  # bad input is refused before anything is written
     count = len(placed.neurons)
-    categorical = y is not None and is_categorical(y)
-    if categorical:
-        canvas.class_colors(len(read_labels(y, count)[0]))
-    elif y is not None:
-        read_targets(y, count)
+    targets = separate_targets(y)
+    for target in targets:
+        if is_categorical(target):
+            canvas.class_colors(len(read_labels(target, count)[0]))
+        else:
+            read_targets(target, count)
     finder = som._cluster_finder()  # the elbow and the comparison need the same partitions
     found = clustering_of(model, clustering, finder)
     folder = Path(folder).expanduser()
@@ -68,7 +76,7 @@ def save_all(
     paths = []
     token = canvas.detached.set(True)
     try:
-        for name, draw in _figures(som, placed, y, categorical, found, finder):
+        for name, draw in _figures(som, placed, targets, found, finder):
             paths.append(folder / f"{name}.{format}")
             with replacing(paths[-1]) as file:
                 draw().get_figure(root=True).savefig(
@@ -87,7 +95,7 @@ def _latest_trajectory(som: SOM, frame: Any) -> Any:
 
 
 def _figures(
-    som: SOM, X: PlacedRows, y: Any, categorical: bool, found: Clustering, finder: ClusterFinder
+    som: SOM, X: PlacedRows, targets: list[Any], found: Clustering, finder: ClusterFinder
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     def figure(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return function.__name__, partial(function, som, *arguments, **options)
@@ -100,12 +108,13 @@ def _figures(
     for page, first in enumerate(features[::_PLANES_A_PAGE]):
         name, draw = figure(maps.component_planes, features[first : first + _PLANES_A_PAGE])
         yield f"{name}_{page + 1}" if page else name, draw
-    if categorical:
-        yield figure(maps.classification_map, X, y)
-    elif y is not None:
-        yield from (figure(kind, X, y) for kind in (maps.metric_map, maps.score_map, maps.rank_map))
-    one_column = y is not None and as_array(y).shape[1:] in ((), (1,))
-    yield figure(rows.samples, X.table, y if one_column else None)
+    for number, y in enumerate(targets, 1):
+        numeric: list[Callable[..., Any]] = [maps.metric_map, maps.score_map, maps.rank_map]
+        for kind in [maps.classification_map] if is_categorical(y) else numeric:
+            name, draw = figure(kind, X, y)
+            yield f"{name}_{number}" if number > 1 else name, draw
+    one_column = targets and as_array(targets[0]).shape[1:] in ((), (1,))
+    yield figure(rows.samples, X.table, targets[0] if one_column else None)
     if hasattr(frame := X.table.source, "iloc") and frame.index.dtype.kind == "M":
         yield "trajectory", partial(_latest_trajectory, som, frame)
     if found.n_clusters <= canvas.MOST_CLASSES:

@@ -1,0 +1,73 @@
+"""The columns and rows of a table that go into a map."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from somatlas.tables import Table
+from somatlas.tables.batches import Batch
+from somatlas.tables.options import Mask
+
+IN_DAYS = " (days since 1970)"
+
+
+@dataclass
+class Features:
+    """A table's features. Each pass over them yields a frame for every batch."""
+
+    table: Table
+    columns: dict[str, str]  # the table's column behind each feature
+    chosen: Mask  # the rows that shape the map
+
+    @classmethod
+    def of_all_rows(cls, table: Table, columns: dict[str, str]) -> Features:
+        """Return the features with every row chosen."""
+        return cls(table, columns, np.ones(table.length, bool))
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        start = 0
+        for batch in self.table.batches():
+            frame, chosen = self.of(batch), self.chosen[start : start + len(batch.rows)]
+            start += len(frame)
+            if chosen.any():
+                yield frame if chosen.all() else frame.filter(pl.Series(chosen))
+
+    def of(self, batch: Batch) -> pl.DataFrame:
+        """Return the features of all rows of one batch. Dates count in days."""
+
+        def numbers(column: str) -> pl.Series:
+            values = self.table.values(batch, column)
+            if values.dtype.is_temporal():
+                return values.cast(pl.Datetime("ms")).dt.epoch("ms") / 86_400_000
+            return values.cast(pl.Float64)
+
+        return pl.DataFrame([numbers(column).alias(name) for name, column in self.columns.items()])
+
+
+def rows_where(table: Table, condition: str | None) -> tuple[Mask, list[str]]:
+    """Return which rows meet an SQL `condition`, and the columns that it names."""
+    if condition is None:
+        return np.ones(table.length, bool), []
+    try:
+        test = pl.sql_expr(condition)
+        names = {name: table.find(name, "--where") for name in test.meta.root_names()}
+        table.require_readable(names.values())
+        parts = []
+        for batch in table.batches():
+            frame = pl.DataFrame([table.values(batch, c).alias(n) for n, c in names.items()])
+            parts.append(frame.select(test).to_series())
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(
+            f"--where {condition!r} cannot be applied: {str(error).splitlines()[0]}. Text goes in "
+            "single quotation marks, and a name with spaces in double ones."
+        ) from error
+    met = pl.concat(parts)
+    if met.dtype != pl.Boolean or len(met) != table.length:
+        raise ValueError("--where must be true or false for each row, such as 'TEY > 50'.")
+    if not met.any():
+        raise ValueError(f"No row meets --where {condition!r}.")
+    return met.fill_null(False).to_numpy(), list(names.values())

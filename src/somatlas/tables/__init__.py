@@ -1,0 +1,52 @@
+"""People's files as typed frames, on one rule: act on proof, and otherwise stop and ask."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from somatlas.files import PathLike
+from somatlas.tables.options import DoubtError, Options
+from somatlas.tables.table import Table
+
+__all__ = ["Options", "Table", "read_table"]
+
+
+def read_table(path: PathLike, *, like: Any = None, **options: Any) -> pl.DataFrame:
+    """Read a table as the command does. What that leaves out or converts is logged as warnings.
+
+    Parameters
+    ----------
+    path : path
+        CSV or TSV (also .gz), a workbook, Parquet, .npy, or a SOM_PAK, SOM Toolbox or ESOM file.
+    like : estimator, optional
+        A model from ``somatlas fit``. Its columns are read as they were for that fit.
+    **options
+        The command's `separator`, `decimal`, `encoding`, `header`, `sheet` and `skip_footer`, and
+        one value or a list for `missing`, `keep_values`, `skip_rows`, `keep_rows` (row numbers,
+        from 1), `ignore` (columns to leave as text) and `use` (ids to read as numbers).
+
+    Returns
+    -------
+    polars.DataFrame
+        Numbers, dates and text, with null for a missing value. A file that could be read in two
+        ways raises a ValueError that names the place, and the option that settles it.
+    """
+    memory = None if like is None else like.table_reading_
+    try:
+        table = Table(Path(path).expanduser(), Options(**options), memory, whole=True)
+        table.require_readable(n for n, column in table.columns.items() if column.kind != "date")
+    except DoubtError as error:
+        raise DoubtError(_with_keywords(str(error))) from None
+    for note in table.notes_on(table.columns):
+        logging.getLogger(__name__).warning(_with_keywords(note))
+    return pl.concat([table.frame(batch, table.columns) for batch in table.batches()])
+
+
+def _with_keywords(message: str) -> str:
+    """Spell the command's options in a message as `read_table` takes them."""
+    message = message.replace("--no-header", "header=False").replace("--header", "header=True")
+    option = r"--([a-z]+(?:-[a-z]+)?) (?:'(.*?)'|(\S+))"
+    return re.sub(option, lambda m: f"{m[1].replace('-', '_')}={m[2] or m[3]!r}", message)

@@ -1,0 +1,76 @@
+"""No-data codes: numbers such as -999 that stand for a missing value."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from somatlas.tables.batches import Batch
+from somatlas.tables.cells import parse
+from somatlas.tables.options import Options
+from somatlas.tables.readings import Column
+
+_MOST = 4  # codes at each end of a column
+_FAR = 2  # how many times the other values' range lies between them and a code
+_FEWEST_REPEATS = 3
+
+
+def find_codes(columns: list[Column], batches: Iterable[Batch], options: Options) -> None:
+    """Note the codes of each column, or ask about a value that may be one."""
+    doubtful: list[tuple[Column, list[float], Counter[float]]] = []
+    for column in columns:
+        column.range = [float(column.low[column.mark]), float(column.high[column.mark])]
+        inner = np.unique(column.sample[column.mark])[_MOST:-_MOST].tolist()
+        if not inner or column.before.codes or any(_is_far(end, inner) for end in column.range):
+            doubtful.append((column, inner[:1] + inner[-1:], Counter()))
+    for batch in batches if doubtful else ():
+        for column, inner, outer in doubtful:
+            values = parse(batch, column.place, options).values[column.mark]
+            low, high = inner or (np.inf, -np.inf)
+            found, counts = np.unique(values[(values < low) | (values > high)], return_counts=True)
+            ends = np.r_[: min(_MOST + 1, len(found)), -min(_MOST + 1, len(found)) : 0]
+            outer.update(dict(zip(found[ends].tolist(), counts[ends].tolist(), strict=True)))
+    for column, inner, outer in doubtful:
+        _judge(column, inner, outer, options)
+
+
+def _judge(column: Column, inner: list[float], outer: Counter[float], options: Options) -> None:
+    """Judge a column's `outer` values by the rest, which reach across `inner` and the fit's range."""
+    kept = {*options.kept_numbers, *column.limits}
+    codes = {*column.before.codes, *options.missing_numbers} - kept
+    usual = {value for value in outer if _is_usual_code(value)} - kept - codes
+    rest = [*(outer.keys() - usual - codes), *inner, *column.before.range]
+    for value in sorted(usual, key=abs):  # one that is no code widens the column for the next
+        if rest and _is_far(value, rest) and (abs(value) > 900 or min(rest) < max(rest)):
+            codes.add(value)
+        else:
+            rest.append(value)
+    column.codes, column.range = sorted(codes), [min(rest), max(rest)] if rest else []
+    if counted := [f"{code:g} ({outer[code]:,})" for code in column.codes if outer[code]]:
+        column.notes.append(
+            f"Codes in {column.name!r} read as missing values: {', '.join(counted)}"
+        )
+    for value in set(column.range) - kept if inner else ():
+        others = [other for other in rest if other != value] + column.before.range
+        # A reading that has fallen toward zero is what an idle plant gives.
+        toward_zero = min(0, *others) <= value <= max(0, *others)
+        if outer[value] >= _FEWEST_REPEATS and _is_far(value, others) and not toward_zero:
+            column.problem = column.problem or (
+                f"Column {column.name!r} has {value:.15g} in {outer[value]:,} rows, far outside its "
+                f"other values ({min(others):g} to {max(others):g}). Pass --missing {value:.15g} if "
+                f"that means no value, or --keep-values {value:.15g} if it is one."
+            )
+
+
+def _is_usual_code(value: float) -> bool:
+    """Return whether a number is all nines, such as -99 or 999.9, or a huge fill value."""
+    digits = f"{abs(value):.7g}" if value % 1 else f"{abs(value):.0f}"
+    return abs(value) >= 9.9e29 or bool(re.fullmatch(r"99+(\.9+)?", digits))
+
+
+def _is_far(value: float, others: list[float]) -> bool:
+    """Return whether `value` lies far outside the `others`. Below 0 is far from positive ones."""
+    low, high = min(others), max(others)
+    gap, width = max(low - value, value - high), high - low
+    return gap > _FAR * width or (value <= -9 and low >= 0 and gap > width / 20)
