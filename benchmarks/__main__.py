@@ -16,6 +16,7 @@ from benchmarks import (
     pictures,
     projections,
     quality,
+    reading,
     scale,
     sizes,
     speed,
@@ -32,7 +33,7 @@ SECTIONS = {
         *(scale.memmap, scale.stream, scale.ranks),
         *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper, gpu.gpu_auto),
         *(quality.quality_table, quality.figure),
-        *(pictures.drawing, pictures.explorer, pictures.command),
+        *(pictures.drawing, pictures.explorer, pictures.command, reading.reading),
         *(
             applications.clusters,
             applications.maps,

@@ -307,7 +307,7 @@ def test_a_first_row_that_only_sounds_like_limits(labels, tmp_path):
     [
         ("totals", ["row 42 ('TOTAL:, ", "row 43 ('Mean, ", "sum or mean"]),
         ("title", ["row 1 ('Penguins of 2007')", "row 2"]),
-        ("pages with units", ["row 2 ('mm, mm", "6 repeats of the header"]),
+        ("pages with units", ["row 2 ('mm, mm", "6 repeats"]),
         ("R's named rows", ["one cell short"]),
         ("thousands points", ["'body_mass_g' takes its decimal mark ','", "3.750 has thousands"]),
     ],

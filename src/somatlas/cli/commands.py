@@ -18,7 +18,7 @@ from somatlas.cli import folder, pictures, report, results
 from somatlas.cli.clusters import portray
 from somatlas.cli.columns import read_target, select_features
 from somatlas.cli.console import say
-from somatlas.cli.features import IN_DAYS, Features, rows_where
+from somatlas.cli.features import IN_DAYS, Features, find_column, rows_where
 from somatlas.data.parameters import Reader
 from somatlas.data.statistics import SCALES
 from somatlas.files import replacing
@@ -102,7 +102,9 @@ def predict(model: Path, table: Path, out: Path | None, force: bool, **reading: 
     memory = getattr(saved, "table_reading_", None) or _assumed_reading(names)
     source = Table(table, Options(**reading), memory)
     if names:
-        columns = {n: source.find(_column_of(n, memory), "which the model needs") for n in names}
+        columns = {
+            n: find_column(source, _column_of(n, memory), "which the model needs") for n in names
+        }
     elif len(source.columns) == saved.n_features_in_:
         columns = {name: name for name in source.columns}
         if any(column.kind != "number" for column in source.columns.values()):
@@ -133,7 +135,7 @@ def demo(out: Path, force: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "digits.parquet")
         pl.DataFrame(digits.data, schema=names).with_columns(digit=y).write_parquet(path)
-        table = Table(path, Options(), whole=True)
+        table = Table(path, Options(), keep=True)
     features = Features.of_all_rows(table, dict(zip(names, names, strict=True)))
     say(f"Mapping {len(y):,} handwritten digits of 8x8 pixels.")
     model = SOMClustering(SOM(topology="hexagonal", scale=None), "ward", 10)
@@ -199,4 +201,4 @@ def _find_all(source: Table, names: list[str] | None, option: str) -> list[str]:
     parts = (
         part for name in names or [] for part in ([name] if name in columns else name.split(","))
     )
-    return list(dict.fromkeys(source.find(part, option) for part in parts))
+    return list(dict.fromkeys(find_column(source, part, option) for part in parts))

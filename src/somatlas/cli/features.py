@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ import polars as pl
 from somatlas.tables import Table
 from somatlas.tables.batches import Batch
 from somatlas.tables.options import Mask
+from somatlas.tables.spelling import listed, plain
 
 IN_DAYS = " (days since 1970)"
 
@@ -48,13 +50,24 @@ class Features:
         return pl.DataFrame([numbers(column).alias(name) for name, column in self.columns.items()])
 
 
+def find_column(table: Table, name: str, role: str) -> str:
+    """Return the column that `name` means, whatever its letter case and spacing."""
+    names = list(table.columns)
+    matches = [name] if name in names else [c for c in names if plain(c) == plain(name)]
+    if len(matches) == 1:
+        return matches[0]
+    near = matches or get_close_matches(name, names, 1)
+    hint = f"Did you mean {listed(near)}?" if near else f"The columns are {listed(names)}."
+    raise ValueError(f"The table has no column {name!r} ({role}). {hint}")
+
+
 def rows_where(table: Table, condition: str | None) -> tuple[Mask, list[str]]:
     """Return which rows meet an SQL `condition`, and the columns that it names."""
     if condition is None:
         return np.ones(table.length, bool), []
     try:
         test = pl.sql_expr(condition)
-        names = {name: table.find(name, "--where") for name in test.meta.root_names()}
+        names = {name: find_column(table, name, "--where") for name in test.meta.root_names()}
         table.require_readable(names.values())
         parts = []
         for batch in table.batches():
@@ -63,7 +76,8 @@ def rows_where(table: Table, condition: str | None) -> tuple[Mask, list[str]]:
     except pl.exceptions.PolarsError as error:
         raise ValueError(
             f"--where {condition!r} cannot be applied: {str(error).splitlines()[0]}. Text goes in "
-            "single quotation marks, and a name with spaces in double ones."
+            "single quotation marks, a name with spaces in double ones, and a date is written "
+            "DATE '2024-01-31'."
         ) from error
     met = pl.concat(parts)
     if met.dtype != pl.Boolean or len(met) != table.length:

@@ -34,9 +34,9 @@ def read_table(path: PathLike, *, like: Any = None, **options: Any) -> pl.DataFr
         Numbers, dates and text, with null for a missing value. A file that could be read in two
         ways raises a ValueError that names the place, and the option that settles it.
     """
-    memory = None if like is None else like.table_reading_
+    memory = getattr(like, "table_reading_", None)
     try:
-        table = Table(Path(path).expanduser(), Options(**options), memory, whole=True)
+        table = Table(Path(path).expanduser(), Options(**options), memory, keep=True)
         table.require_readable(n for n, column in table.columns.items() if column.kind != "date")
     except DoubtError as error:
         raise DoubtError(_with_keywords(str(error))) from None

@@ -55,9 +55,8 @@ class Batch:
         """Return which rows have just these cells, but for spaces round them."""
         same, wanted = np.ones(len(self.rows), bool), [*row, *[""] * len(self.cells)]
         # Columns of numbers come first: they rule most rows out without a look at any text.
-        for cells, text in sorted(
-            zip(self.cells, wanted, strict=False), key=lambda p: p[0].dtype == pl.String
-        ):
+        pairs = zip(self.cells, wanted, strict=False)
+        for cells, text in sorted(pairs, key=lambda pair: pair[0].dtype == pl.String):
             if cells.dtype == pl.String:
                 left = cells.filter(pl.Series(same)).str.strip_chars().fill_null("")
                 same[same] = (left == text).to_numpy()

@@ -36,31 +36,40 @@ def find_codes(columns: list[Column], batches: Iterable[Batch], options: Options
 
 
 def _judge(column: Column, inner: list[float], outer: Counter[float], options: Options) -> None:
-    """Judge a column's `outer` values by the rest, which reach across `inner` and the fit's range."""
+    """Judge a column's `outer` values by the rest, which span `inner` and the fit's range."""
     kept = {*options.kept_numbers, *column.limits}
     codes = {*column.before.codes, *options.missing_numbers} - kept
     usual = {value for value in outer if _is_usual_code(value)} - kept - codes
     rest = [*(outer.keys() - usual - codes), *inner, *column.before.range]
+    proof = inner or column.before.range  # a few values are none against a price of 99.99
     for value in sorted(usual, key=abs):  # one that is no code widens the column for the next
-        if rest and _is_far(value, rest) and (abs(value) > 900 or min(rest) < max(rest)):
+        others = [other for other in rest if other in inner or not _is_sibling(other, value)]
+        striking = value < 0 or value > 900 or (len(set(others)) > 1 and (proof or not value % 1))
+        if others and striking and _is_far(value, others):
             codes.add(value)
         else:
             rest.append(value)
     column.codes, column.range = sorted(codes), [min(rest), max(rest)] if rest else []
     if counted := [f"{code:g} ({outer[code]:,})" for code in column.codes if outer[code]]:
-        column.notes.append(
-            f"Codes in {column.name!r} read as missing values: {', '.join(counted)}"
-        )
-    for value in set(column.range) - kept if inner else ():
-        others = [other for other in rest if other != value] + column.before.range
-        # A reading that has fallen toward zero is what an idle plant gives.
-        toward_zero = min(0, *others) <= value <= max(0, *others)
-        if outer[value] >= _FEWEST_REPEATS and _is_far(value, others) and not toward_zero:
+        column.notes.append(f"No-data codes in {column.name!r}, now missing: {', '.join(counted)}")
+    for value in set(column.range) - kept:
+        others = [o for o in rest if o in inner or not (o == value or _is_sibling(o, value))]
+        others += column.before.range
+        repeated = outer[value] >= _FEWEST_REPEATS or any(_is_sibling(value, c) for c in codes)
+        if not (repeated and len(others) > 2 and _is_far(value, others)):
+            continue
+        # An idle plant's readings fall toward zero, and a few levels, as of doses, lie far apart.
+        if not min(0, *others) <= value / (1 if inner else 15) <= max(0, *others):
             column.problem = column.problem or (
-                f"Column {column.name!r} has {value:.15g} in {outer[value]:,} rows, far outside its "
-                f"other values ({min(others):g} to {max(others):g}). Pass --missing {value:.15g} if "
-                f"that means no value, or --keep-values {value:.15g} if it is one."
+                f"Column {column.name!r} has {value:.15g} in {outer[value]:,} rows, far from its "
+                f"other values. Pass --missing {value:.15g} if that means no value, or "
+                f"--keep-values {value:.15g} if it is one."
             )
+
+
+def _is_sibling(value: float, code: float) -> bool:
+    """Return whether `value` is like the 998 or 8888 that surveys use beside a `code` of nines."""
+    return bool(re.fullmatch(r"-?(9*[78]|88+|77+)", f"{value:g}") and 1 < code / value < 1.3)
 
 
 def _is_usual_code(value: float) -> bool:
@@ -73,4 +82,4 @@ def _is_far(value: float, others: list[float]) -> bool:
     """Return whether `value` lies far outside the `others`. Below 0 is far from positive ones."""
     low, high = min(others), max(others)
     gap, width = max(low - value, value - high), high - low
-    return gap > _FAR * width or (value <= -9 and low >= 0 and gap > width / 20)
+    return gap > (width / 20 if value <= -9 and low >= 0 else max(_FAR * width, abs(value) / 8))

@@ -52,11 +52,9 @@ def numeric_layout(low: float, high: float) -> str | None:
 
 
 def to_dates(cells: pl.Series, layout: str) -> pl.Series:
-    """Return text or numbers as dates, with null where they are none. Midnight may lack its time."""
+    """Return cells as dates, with null where they are none. Midnight may lack its time."""
     if layout == SERIAL:
-        return (
-            ((cells - _SERIAL_OF_1970) * 86_400_000).round().cast(pl.Int64).cast(pl.Datetime("ms"))
-        )
+        return pl.from_epoch(((cells - _SERIAL_OF_1970) * 86_400_000).round().cast(pl.Int64), "ms")
     text = cells.cast(pl.Int64).cast(pl.String) if layout == COMPACT else cells
     dates = text.str.to_datetime(layout, time_unit="ms", strict=False)
     if dates.count() < text.count() and _day(layout) != layout:

@@ -13,19 +13,22 @@ _DECIMAL = re.compile(r"[+\-\u2212]?(?:\d+|\d{1,3}(?:[. ]\d{3})+)(?:,(\d+)(?:[eE
 def find_separator(lines: list[str]) -> str:
     """Return the mark that frees the most digits as numbers, or else that cuts the most lines."""
     lines = [line.strip("\n") for line in lines if line.strip()]
+    sample = lines[:5] + lines[5:][-30:]
 
     def merit(separator: str) -> tuple[int, int]:
         try:
-            rows = list(
-                csv.reader(lines[:5] + lines[5:][-30:], delimiter=separator, skipinitialspace=True)
-            )
+            rows = [*csv.reader(sample, delimiter=separator, skipinitialspace=True)]
         except csv.Error:
             return -1, 0
         cut = [cells for cells in rows if len(cells) > 1]
         digits = sum(sum(map(str.isdigit, c)) for cells in cut for c in cells if is_number_like(c))
         return digits, 2 * len(cut) * (separator != " ") + (separator == ",")
 
-    best = max("\t;|, ", key=merit)
+    # Spaces also lie in cells, as in 1 Jan 2024. A mark that cuts the header too comes first.
+    headers = [line for line in sample[:5] if not re.search(r"\b\d", line)]
+    even = any(0 < line.count(m) == sample[-1].count(m) for m in "\t;|," for line in headers)
+    bound = sum(bool(re.search(r"[a-zA-Z:]\d*[,;|]\S", line.split('"')[0])) for line in sample)
+    best = max("\t;|," + " " * (not even and 2 * bound <= len(sample)), key=merit)
     return ";" if best == "," and _is_one_column([*map(str.strip, lines)]) else best
 
 

@@ -11,8 +11,11 @@ from somatlas.tables.batches import Layout, Record
 from somatlas.tables.options import DoubtError, Options, among
 from somatlas.tables.spelling import MISSING, is_number_like, is_unit, plain, shown
 
-# Words that stand for a failed measurement, and so make their row one of data.
-_FAILED = re.compile(r"(?i)#\w+[!?/].*|n\.?d\.?|bdl|<.*|lo[dq]|err(or)?|bad\b.*|off|-?inf")
+# A failed measurement, or an accountant's amount, makes its row one of data.
+_FAILED = re.compile(
+    r"(?i)#\w+[!?/].*|n\.?d\.?|bdl|<.*|lo[dq]|err(or)?|bad\b.*|off|-?inf|\W+n/a\W+"
+    r"|\(?[$€£] ?[-\d].*|\(\d[\d,.]+\)"
+)
 _ROW_NAMES = ("", "sample", "name", "id", "country", "site", "station")
 
 
@@ -27,10 +30,8 @@ class _Head:
         self.lines = [number for number, _ in kept]
         self.rows = [[cell.strip() for cell in row] for _, row in kept]
         self.filled, later = [sum(map(bool, row)) for row in self.rows], len(kept) // 2
-        self.usual, self.width = (
-            median_high(self.filled[later:]),
-            median_high(map(len, self.rows[later:])),
-        )
+        self.usual = median_high(self.filled[later:])
+        self.width = median_high(map(len, self.rows[later:]))
         self._gaps = {*MISSING, *(w for w in options.missing_words if not is_number_like(w))}
         kinds = map(self._split, zip_longest(*self.rows[later:][-20:], fillvalue=""))
         self.numeric = [i for i, (numbers, words) in enumerate(kinds) if len(numbers) > len(words)]
@@ -55,9 +56,8 @@ class _Head:
     def names_given(self, i: int) -> int:
         """Return how many columns of numbers a row could name; 0 if it could not be a header."""
         numbers, words = self.split(i)
-        worded = len(words) >= len(numbers) and 2 * len([*filter(_FAILED.fullmatch, words)]) < len(
-            words
-        )
+        failed = [*filter(_FAILED.fullmatch, words)]
+        worded = len(words) >= len(numbers) and 2 * len(failed) < len(words)
         return len({*words, *numbers}) if worded and 2 * self.filled[i] > self.usual else 0
 
     def is_units(self, i: int) -> bool:
@@ -65,9 +65,7 @@ class _Head:
         (numbers, words), row = self.split(i), self.rows[i]
         if set(numbers) - {"1"} or any(map(_FAILED.fullmatch, words)):
             return False
-        labels = {
-            plain(cell).strip("[]():-") for j, cell in enumerate(row) if j not in self.numeric
-        }
+        labels = {plain(c).strip("[]():-") for j, c in enumerate(row) if j not in self.numeric}
         spelled = 2 * sum(map(is_unit, words)) >= len(words) > 0 or labels & {"unit", "units"}
         return bool(spelled) or set(row) <= {"", "-", *words * (labels == {""})}
 
@@ -114,12 +112,8 @@ def _header(head: _Head, promised: bool | None) -> int | None:
         # Of those that name the most columns and are no units, those after the last empty row.
         named = [i for i in named if i == named[0] or not head.is_units(i)]
         named = [i for i in named if head.names_given(i) == max(map(head.names_given, named))]
-        first, *rivals = (
-            i for i in named if head.lines[i] - i == head.lines[named[-1]] - named[-1]
-        )
-        if rivals := [
-            i for i in rivals if head.rows[i] != head.rows[first] and not head.split(i)[0]
-        ]:
+        first, *rest = (i for i in named if head.lines[i] - i == head.lines[named[-1]] - named[-1])
+        if rivals := [i for i in rest if head.rows[i] != head.rows[first] and not head.split(i)[0]]:
             raise DoubtError(
                 f"Row {head.row(first)} or row {head.row(rivals[0])} could name the columns. Pass "
                 f"--skip-rows {head.lines[rivals[0]]} or --skip-rows {head.lines[first]} to choose."
@@ -153,12 +147,15 @@ def _names_by_numbers(head: _Head, first: int) -> bool:
     if (np.abs(np.abs(np.diff(rest)) / steps - 1) < 0.2).all(axis=1).mean() > 0.2:
         return False  # other rows run like that too
     low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
-    far = len(steps) > 1 and (np.abs(top - (low + high) / 2) > 3 * (high - low)).all()
+    far = (np.abs(top - (low + high) / 2) > 3 * (high - low)).all()
     even = steps.max() < 1.01 * steps.min() and (len(steps) > 1 or top.tolist() == [0, 1])
     unlike = len(steps) > 2 and not (top % 1).any() and np.mean(rest % 1 > 0) > 0.9
-    if (even and (far or unlike)) or (far and head.split(first)[1]):
+    years = (abs(top - 2000) < 100).all() and np.mean(abs(rest - 2000) < 100) < 0.5
+    sorted_alone = len(steps) > 3 and (np.diff(rest) * np.diff(top) > 0).all(axis=1).mean() < 0.2
+    if len(steps) > 1 and ((even and (far or unlike)) or (far and head.split(first)[1])):
         return True
-    if even or far or (plain(rows[0][0]) in _ROW_NAMES and rows[0][0] != rows[1][0]):
+    headed = plain(rows[0][0]) in _ROW_NAMES and rows[0][0] != rows[1][0]
+    if even or far or years or sorted_alone or headed:
         raise DoubtError(f"Is row {head.row(first)} names or data? Pass --header or --no-header.")
     return False
 
@@ -175,7 +172,5 @@ def _short_header(head: _Head, bare_commas: bool) -> int | None:
     pointed = any("." in cell and is_number_like(cell) for column in columns for cell in column)
     digits = [all(cell.lstrip("+-").isdigit() for cell in column) for column in columns]
     cut_number = bare_commas and not pointed and any(map(all, pairwise(digits)))
-    is_data = is_number_like(names[-1])
-    return (
-        start - 1 if unique and not (named_already or trailing or cut_number or is_data) else None
-    )
+    other = named_already or trailing or cut_number or is_number_like(names[-1])
+    return start - 1 if unique and not other else None

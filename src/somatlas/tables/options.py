@@ -1,5 +1,6 @@
 """What a user can say about a file."""
 
+import encodings
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -45,6 +46,8 @@ class Options:
             raise ValueError(f"The separator must be one character or 'tab': {self.separator!r}.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"The decimal mark must be . or , got {self.decimal!r}.")
+        if self.encoding and not encodings.search_function(self.encoding.lower()):
+            raise ValueError(f"There is no encoding {self.encoding!r}. Windows' ANSI is cp1252.")
         self.missing_words = [" ".join(mark.lower().split()) for mark in self.missing]
         self.missing_numbers, self.kept_numbers = _numbers(self.missing), _numbers(self.keep_values)
 

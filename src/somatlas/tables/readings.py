@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
-import polars as pl
 
 from somatlas.tables.cells import MARKS
 from somatlas.tables.dates import numeric_layout
@@ -59,32 +58,30 @@ def decide(columns: list[Column], options: Options, separator: str | None) -> No
         mark = _decide_mark(column, options.decimal, witnesses, separator)
         if column.kind == "number":
             column.problem = _not_numbers(column) or mark or _decide_units(column, not separator)
-        elif column.kind == "date" and not column.dates and pl.String in column.dtypes:
-            column.problem = (
-                f"The dates in column {column.name!r} are unclear or could be read in two ways. "
-                "Write them as 2024-01-31."
-            )
+        elif column.kind == "date" and not column.dates and (column.words or column.share):
+            unclear = f"The dates in column {column.name!r} are unclear, or read in two ways"
+            column.problem = f"{unclear}. Write them as 2024-01-31."
 
 
 def _kind(column: Column, options: Options) -> str:
     wanted, layouts, counts = column.before.kind, column.layouts, column.counts
+    used = is_named(column.name, options.use)
     if wanted == "number" or not counts:
         return wanted or "empty"
     if column.share <= 0.5 and layouts and layouts.likely:
         column.dates = layouts.only(column.before.dates)
         return "date"
-    if column.share == 1 and (wanted or is_named_as_date(column.name)):
+    if column.share == 1 and (wanted or (used and is_named_as_date(column.name))):
         column.dates = numeric_layout(column.low[0], column.high[0])
     if wanted or column.dates or any(dtype.is_temporal() for dtype in column.dtypes):
         return "date"
     if counts["word"] >= counts["number"] + counts["infinite"]:
         return "text"
     # An hour or an angle may have leading zeros too, but it is short and comes again.
-    digits = (
-        len(column.first["padded"][1]) if counts["padded"] and not counts["."] + counts[","] else 0
-    )
+    padded = counts["padded"] and not counts["."] + counts[","]
+    digits = len(column.first["padded"][1]) if padded else 0
     is_id = digits > 3 or (digits == 3 and len(set(column.sample[0])) == column.sample.shape[1])
-    return "id" if is_id and not is_named(column.name, options.use) else "number"
+    return "id" if is_id and not used else "number"
 
 
 def _not_numbers(column: Column) -> str | None:
@@ -94,12 +91,11 @@ def _not_numbers(column: Column) -> str | None:
     ways = [f"--skip-rows {row} to leave the row out"] * (column.counts[sign] == 1)
     if re.match(r"(?i)<|n\.?d\.?$|bdl|lo[dq]", text):  # known to be small, which a gap is not
         ways.insert(0, "the limit in its place, such as <0.5")
-    elif len(words) <= 3:
+    elif len(words) <= 3 and not re.search(r"\d\.\d|[($€£]\d", text):  # an amount is no gap
         ways.insert(0, " ".join(f"--missing {word!r}" for word in words) + " for no value")
-    return (
-        f"{column.cell(sign)} is not a {'finite ' * (sign == 'infinite')}number. Correct it, or "
-        f"give {', or '.join([*ways, f'--ignore {column.name!r} to leave the column out'])}."
-    )
+    ways += [f"--ignore {column.name!r} to leave the column out"] * (not column.before.kind)
+    advice = f"Correct it{', or give ' * bool(ways)}{', or '.join(ways)}."
+    return f"{column.cell(sign)} is not a {'finite ' * (sign == 'infinite')}number. {advice}"
 
 
 def _decide_mark(
@@ -156,7 +152,5 @@ def _decide_units(column: Column, stored: bool) -> str | None:
     changed = ["no %"] * (not stored) if before.percent else ["%"] * (before.percent is False)
     changed += [sign for sign in currencies if before.currency not in (None, sign)]
     was = "%" if before.percent else before.currency or "plain numbers"
-    found = (column.cell(sign) for sign in changed if counts[sign])
-    return next(
-        (f"{cell} is unlike the model's column, which was in {was}." for cell in found), None
-    )
+    cell = next((column.cell(sign) for sign in changed if counts[sign]), None)
+    return cell and f"{cell} is unlike the model's column, which was in {was}."

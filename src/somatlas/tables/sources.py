@@ -70,16 +70,12 @@ def _open_array(path: Path, _: Options) -> Source:
         views = list(array.reshape(len(array), -1).T)
         names = [""] * len(views)
     else:
-        raise ValueError(
-            f"{path} must hold rows of numbers, not {array.dtype} of shape {array.shape}."
-        )
+        raise ValueError(f"{path} needs rows of numbers, not {array.dtype} of shape {array.shape}.")
 
     def read(start: int, count: int) -> Iterator[pl.Series]:
         for view in views:
             least = {"f": np.float32, "b": np.uint8}.get(view.dtype.kind, view.dtype)
-            yield pl.Series(
-                np.array(view[start : start + count], np.promote_types(view.dtype, least))
-            )
+            yield pl.Series(np.array(view[start:][:count], np.promote_types(view.dtype, least)))
 
     return _sliced(names, len(array), read)
 

@@ -46,9 +46,8 @@ def name_words(name: str) -> str:
 
 def is_named_as_date(name: str) -> bool:
     """Return whether a name is such as "date" or "sample_timestamp"."""
-    return bool(
-        re.fullmatch(r"(?!.*\bto )(.* )?(date|datum|datetime|timestamp)( .*)?", name_words(name))
-    )
+    pattern = r"(?!.*\bto )(.* )?(date|datum|datetime|timestamp)( .*)?"
+    return bool(re.fullmatch(pattern, name_words(name)))
 
 
 def listed(names: Sequence[Any], most: int = 12) -> str:

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,6 +22,7 @@ _LABEL = (
     r"|\w*grenze|grenzwerte?|sollwerte?)($|[\W_])|^\s*(n|rows)\s*$"
 )
 _PROSE = re.compile(r":\s|^\s*[#*`~©]|(\S+\s+){3}\S")
+_NAME = re.compile(r"([\w'-]+ ){3,4}[\w'-]+")  # could be a sentence, or name a row without values
 _FOOTER_ROWS, _MOST_LABELLED = 10, 2000  # more labelled rows are a category
 # How unlikely a match must be by chance: to prove a summary, and to raise the question.
 _LABELLED_ODDS, _UNLABELLED_ODDS = (1e-4, 5e-3), (1e-7, 1e-5)
@@ -28,9 +31,10 @@ _LABELLED_ODDS, _UNLABELLED_ODDS = (1e-4, 5e-3), (1e-7, 1e-5)
 class Candidate(NamedTuple):
     """A row that could be a summary."""
 
-    cells: list[Any]  # None where empty
+    cells: list[str]
     values: Floats  # (mark, column)
-    label: str | None
+    label: str
+    section: Floats  # the sums and counts of the rows since the last label: (2, mark, column)
 
 
 def add_candidates(found: dict[int, Candidate], batch: Batch, options: Options) -> None:
@@ -38,21 +42,24 @@ def add_candidates(found: dict[int, Candidate], batch: Batch, options: Options) 
     parsed = [parse(batch, place, options) for place in range(len(batch.cells))]
     chosen = np.zeros(len(batch.rows), bool)
     for cells, (_, signs) in zip(batch.cells, parsed, strict=True):
-        if (
-            cells.dtype == pl.String
-            and signs["word"].any()
-            and cells.str.contains("[a-zA-SU-Y]").any()
-        ):
+        if cells.dtype == pl.String and signs["word"].any():
             chosen |= cells.str.contains(_LABEL).fill_null(False).to_numpy()
     chosen &= len(found) + chosen.sum() <= _MOST_LABELLED
+    sections, labelled = {}, np.flatnonzero(chosen)
+    if len(labelled):
+        table = np.array([each.values for each in parsed]).T
+        for above, place in pairwise([-1, *labelled]):
+            part = table[above + 1 : place]
+            sections[place] = np.array([np.nansum(part, axis=0), np.isfinite(part).sum(axis=0)])
     chosen[0] = chosen[-_FOOTER_ROWS:] = True
     places = np.flatnonzero(chosen)
     rows = pl.DataFrame({str(i): cells for i, cells in enumerate(batch.cells)})[places].rows()
     values = np.array([[marked[places] for marked in each.values] for each in parsed]).T
-    for number, row, numbers in zip(batch.rows[places].tolist(), rows, values, strict=True):
-        cells = [cell.strip() or None if isinstance(cell, str) else cell for cell in row]
-        labels = (cell for cell in cells if isinstance(cell, str) and re.search(_LABEL, cell))
-        found[number] = Candidate(cells, numbers, next(labels, None))
+    for place, row, numbers in zip(places, rows, values, strict=True):
+        texts = ["" if cell is None else str(cell).strip() for cell in row]
+        label = next((text for text in texts if re.search(_LABEL, text)), "")
+        section = sections.get(place, np.zeros((2, *numbers.shape)))
+        found[int(batch.rows[place])] = Candidate(texts, numbers, label, section)
 
 
 def find_summaries(
@@ -60,63 +67,29 @@ def find_summaries(
 ) -> dict[int, str]:
     """Return a note for each row that is proved to be no data, or ask about a suspect one."""
     numeric = [column for column in columns if column.share > 0.5 and column.kind != "date"]
-    index = [c.mark for c in numeric], [c.place for c in numeric]
-    terms = {
-        n: np.c_[np.nan_to_num(r.values[index]), np.isfinite(r.values[index])]
-        for n, r in rows.items()
-    }
-    total = np.reshape([(c.total[c.mark], c.counts["number"]) for c in numeric], (-1, 2))
-    labelled, footer = {n for n in rows if rows[n].label}, list(rows)[-_FOOTER_ROWS:]
-    repeats = Counter(plain(str(rows[n].label)) for n in labelled)
-    unlabelled = total - sum(terms[n] for n in labelled)
-    proved, suspects = {}, {}
-    asked = sorted({*labelled, *footer, next(iter(rows))})
+    asked = [n for n in rows if rows[n].label or n in (next(iter(rows)), *[*rows][-_FOOTER_ROWS:])]
     asked = np.compress(~among(np.array(asked), options.keep_rows), asked).tolist()
-    for n in reversed(asked):
-        at_end = all(m in labelled or m in proved for m in footer if m > n) and n in footer
-        if (
-            at_end
-            and _is_remark(rows[n], columns)
-            and proved.keys() >= {m for m in footer if m > n}
-        ):
-            proved[n] = "a remark"
-        if n in proved or not (at_end or n in labelled or n == next(iter(rows))):
-            continue
-        # "The others" are all of them, those above, or those without such a label.
-        above = total - sum(terms[m] for m in {n, *footer} if m >= n)
-        groups = total - terms[n], above, unlabelled - terms[n] * (n not in labelled)
-        chance = min(_chance(rows[n], numeric, sums) for sums in groups)
-        proof, question = (
-            np.divide(_LABELLED_ODDS, len(labelled)) if n in labelled else _UNLABELLED_ODDS
-        )
-        if chance < proof:
-            proved[n] = "the sum or mean of the others"
-        elif chance < question:
-            suspects[n] = "it seems to be the sum or mean of the others"
-    apart = [rows[n].cells for n in labelled | proved.keys()]
-    # Columns of text that only such rows leave empty.
-    always = [
-        c
-        for c in columns
-        if c.counts["word"] + sum(r[c.place] is None for r in apart) == length > 2 * len(apart)
-    ]
+    proved, suspects = _by_arithmetic(rows, asked, columns, numeric)
+    repeats = Counter(plain(row.label) for row in rows.values())
+    summed = {_word(rows[n].label) for n in proved if rows[n].label}
+    parted = [n for n in [*rows][-_FOOTER_ROWS:][1:] if n - 1 not in rows and not rows[n].label]
+    apart = [row.cells for n, row in rows.items() if row.label or n in proved]
+    # The columns of text that only such rows leave empty.
+    always = [c for c in columns if c.counts["word"] + sum(not r[c.place] for r in apart) == length]
     for n in set(asked) - proved.keys():
-        row, first = rows[n], next(cell for cell in [*rows[n].cells, ""] if cell is not None)
-        alone, sparse = (
-            repeats[plain(str(row.label))] == 1,
-            row.cells.count(None) * 2 >= len(columns),
-        )
+        (cells, _, label, _), alone = rows[n], repeats[plain(rows[n].label)] == 1
+        first = next((place for place, cell in enumerate(cells) if cell), 0)
+        lacking = 2 * len(apart) < length and not all(cells[c.place] for c in always)
         signs = {
-            "it reads like a remark": n in footer and sparse and str(first).endswith(":"),
-            "its label stands among numbers": first == row.label
-            and columns[row.cells.index(first)].share > 0.5,
-            "it lacks text that all other rows have": row.label
-            and any(row.cells[c.place] is None for c in always),
-            "it stands beside a total or mean": alone and {n - 1, n + 1} & proved.keys(),
-            "its values are unlike the others": row.label and _is_unusual(row, numeric, alone),
+            "it reads like a remark": cells[first][-1:] == ":" and cells.count("") > len(cells) / 3,
+            "it is a part of a row, set apart": n in parted and 2 * cells.count("") >= len(cells),
+            "its label stands among numbers": label == cells[first] and columns[first].share > 0.5,
+            "it lacks text that all other rows have": label and lacking,
+            "it stands beside a total or mean": label and alone and {n - 1, n + 1} & proved.keys(),
+            "other rows with such a label are totals": label and _word(label) in summed,
+            "its values are unlike the others": label and _is_unusual(rows[n], numeric, alone),
         }
-        if sign := next(filter(signs.get, signs), None):
-            suspects[n] = sign
+        suspects |= dict.fromkeys([n] * any(signs.values()), next(filter(signs.get, signs), ""))
     if doubted := sorted(suspects.keys() - proved.keys()):
         listing, first = ",".join(map(str, doubted[:40])), doubted[0]
         raise DoubtError(
@@ -126,48 +99,74 @@ def find_summaries(
     return {n: f"Skipped row {n} ({shown(rows[n].cells)!r}): {proved[n]}." for n in sorted(proved)}
 
 
-def _beside_others(row: Candidate, numeric: list[Column]) -> list[tuple[int, float, Floats]]:
-    """Return each number of `row`, with its place in `numeric` and a sample of the other rows'."""
-    found = []
+def _word(label: str) -> str:
+    """Return the word, such as "total", that makes text a label."""
+    return str(re.findall(_LABEL, label)[0][1]).lower()
+
+
+def _by_arithmetic(
+    rows: dict[int, Candidate], asked: list[int], columns: list[Column], numeric: list[Column]
+) -> tuple[dict[int, str], dict[int, str]]:
+    """Return why some of the rows `asked` about are no data, and why others seem not to be."""
+    at = [c.mark for c in numeric], [c.place for c in numeric]
+    terms = {n: np.c_[np.nan_to_num(v[at]), np.isfinite(v[at])] for n, (_, v, *_) in rows.items()}
+    total = np.reshape([(c.total[c.mark], c.counts["number"]) for c in numeric], (-1, 2))
+    labelled = {n for n in rows if rows[n].label}
+    unlabelled = total - sum(terms[n] for n in labelled)
+    verdicts: tuple[dict[int, str], dict[int, str]] = {}, {}
+    for n in reversed(asked):
+        below = {m for m in [*rows][-_FOOTER_ROWS:] if m > n}
+        if below <= verdicts[0].keys() and _is_remark(rows[n], columns):
+            is_name = any(not c.share and _NAME.fullmatch(rows[n].cells[c.place]) for c in columns)
+            verdicts[bool(is_name)][n] = "it reads like a remark"
+        elif n in labelled or n == next(iter(rows)) or below <= labelled | verdicts[0].keys():
+            # "The others" are all of them, those above, those without a label, or its section.
+            groups = [total - terms[n], total - sum(terms[m] for m in {n, *below})]
+            groups += [unlabelled - terms[n] * (n not in labelled), rows[n].section[:, *at].T]
+            chance, share = min(_chance(rows[n], numeric, sums) for sums in groups)
+            odds = np.divide(_LABELLED_ODDS, len(labelled)) if n in labelled else _UNLABELLED_ODDS
+            # An experiment's centre point has the mean of each factor, but not of the response.
+            doubt = bool(chance >= odds[0] or share < (0.75 if n in labelled else 1))
+            if chance < odds[1]:
+                verdicts[doubt][n] = "it matches the sum or mean of the others"
+    return verdicts
+
+
+def _beside_others(row: Candidate, numeric: list[Column]) -> Iterator[tuple[int, float, Floats]]:
+    """Yield each number of `row`, with its place in `numeric` and a sample of the other rows'."""
     for i, column in enumerate(numeric):
         value, sample = row.values[column.mark, column.place], column.sample[column.mark]
         others = np.delete(sample, np.flatnonzero(sample == value)[:1])
-        found += [(i, value, others)] * bool(
-            np.isfinite(value) and np.isfinite(others).all() and len(others) > 1
-        )
-    return found
+        if np.isfinite(value) and np.isfinite(others).all() and len(others) > 1:
+            yield i, value, others
 
 
-def _chance(row: Candidate, numeric: list[Column], sums: Floats) -> float:
-    """Return the chance that a row of data matches these sums, or means, as well as `row` does."""
-    chances, compared = [], _beside_others(row, numeric)
+def _chance(row: Candidate, numeric: list[Column], sums: Floats) -> tuple[float, float]:
+    """Return the chance that data match these sums or means as `row` does, and in what share."""
+    chances, compared = [], [*_beside_others(row, numeric)]
     for i, value, others in compared:
         (total, count), column = sums[i], numeric[i]
-        digits = re.search(rf"[{column.decimal or '.'}](\d+)", str(row.cells[column.place]))
-        step = 10.0 ** -(
-            len(digits[1].removesuffix("0")) + 2 * bool(column.percent) if digits else 0
-        )
+        digits = re.search(rf"[{column.decimal or '.'}](\d*?)0?(?!\d)", row.cells[column.place])
+        step = 0.1 ** (len(digits[1]) if digits else 0) / (100 if column.percent else 1)
+        misses = abs(value - total), abs(value - total / max(count, 1))
         # The terms of a sum may have been rounded too, after it was taken.
-        misses = abs(value - total) / (1 + count**0.5), abs(value - total / max(count, 1))
-        if count > 1 and min(misses) <= 0.51 * step + 1e-12 * abs(value):
-            error = min(abs(value - total), misses[1])
+        slack = 0.51 * step + 1e-12 * abs(value)
+        if count > 1 and (misses[0] <= slack * (1 + count**0.5) or misses[1] <= slack):
             reach = max(2.5 * others.std(), abs(value - others.mean()), 1e-300)
             met = np.mean(others == value)  # among grades, the average one is also the commonest
-            chances.append(
-                max(max(2 * error, step) / reach, 1.0 if met and len(set(others)) < 20 else met)
-            )
-    return float(np.minimum(chances, 1).prod()) if 4 * len(chances) >= 3 * len(compared) else 1.0
+            usual = 1.0 if met and len(set(others)) < 20 else met
+            chances.append(max(2 * min(misses) / reach, step / reach, usual))
+    share = len(chances) / max(len(compared), 1)
+    return float(np.minimum(chances, 1).prod()) if share >= 0.5 else 1.0, share
 
 
 def _is_remark(row: Candidate, columns: list[Column]) -> bool:
     """Return whether a row is only a sentence, unlike the other cells of its column."""
-    filled = [(c, cell) for c, cell in zip(columns, row.cells, strict=True) if cell is not None]
-    if len(filled) != 1 or len(columns) < 3 or not _PROSE.search(str(filled[0][1])):
+    filled = [column for column in columns if row.cells[column.place]]
+    if len(filled) != 1 or len(columns) < 3 or not _PROSE.search("".join(row.cells)):
         return False
-    column = filled[0][0]
-    return column.share > 0.5 or sum(map(bool, map(_PROSE.search, column.words))) * 2 <= len(
-        column.words
-    )
+    alike = [word for word in filled[0].words if _PROSE.search(word)]
+    return filled[0].share > 0.5 or 2 * len(alike) <= len(filled[0].words)
 
 
 def _is_unusual(row: Candidate, numeric: list[Column], alone: bool) -> bool:
@@ -176,12 +175,7 @@ def _is_unusual(row: Candidate, numeric: list[Column], alone: bool) -> bool:
     gaps = np.array([max(o.min() - v, v - o.max()) / np.ptp(o) for v, o in found])
     if not found or np.mean(gaps > (1 if len(found) > 2 else 3)) > 0.5:
         return bool(found)
-    lowest, highest = (
-        np.prod([(1 + np.sum(s * o <= s * v)) / (len(o) + 1) for v, o in found]) for s in (1, -1)
-    )
-    extreme = (gaps >= 0).all() and min(lowest, highest) < _LABELLED_ODDS[1]
-    near = (
-        all(abs(v - f(o)) < 0.1 * o.std() and len(set(o)) > 7 for v, o in found)
-        for f in (np.mean, np.median, np.std)
-    )
-    return alone and (extreme or (len(found) > 2 and any(near)))
+    ranks = np.array([[np.mean([*(o <= v), 1]), np.mean([*(o >= v), 1])] for v, o in found])
+    extreme = (gaps >= 0).all() and ranks.prod(axis=0).min() < _LABELLED_ODDS[1]
+    central = all(abs(v - np.median(o)) < 0.2 * o.std() and len(set(o)) > 7 for v, o in found)
+    return bool(alone and (extreme or (central and len(found) > 3)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from somatlas.tables.batches import Batch
-from somatlas.tables.cells import labels, parse, stored_like
+from somatlas.tables.cells import labels, parse, without
 from somatlas.tables.codes import find_codes
 from somatlas.tables.dates import to_dates
 from somatlas.tables.options import DoubtError, Options, Rows, among, is_named
@@ -25,14 +24,10 @@ KEPT_CELLS = 2**25  # a larger table is read anew on each pass
 class Table:
     """A table of any length, checked in one pass and then read in batches."""
 
-    def __init__(
-        self, path: Path, options: Options, memory: Any = None, whole: bool = False
-    ) -> None:
-        """Open a file, to be read like the table whose `memory` is given, and kept if `whole`."""
+    def __init__(self, path: Path, options: Options, memory: Any = None, keep: bool = False):
+        """Open a file, to read it like the table whose `memory` is given, and to `keep` it."""
         memory = {"missing": [], "keep_values": [], "layout": {}, "columns": {}} | (memory or {})
-        marks: Any = {
-            key: memory[key] + getattr(options, key) for key in ("missing", "keep_values")
-        }
+        marks: Any = {key: memory[key] + vars(options)[key] for key in ("missing", "keep_values")}
         self.options = options = replace(options, **marks)
         try:
             self.source = open_source(path, options)
@@ -41,7 +36,7 @@ class Table:
             self.source = open_source(path, replace(options, **unsaid))
         self._known = {plain(name): Reading(**each) for name, each in memory["columns"].items()}
         self._kept: list[Batch] = []
-        self._most_cells = np.inf if whole else KEPT_CELLS
+        self._most_cells = np.inf if keep else KEPT_CELLS
         self._dropped: dict[int, str] = {}  # a note for each row
         if (count := options.skip_footer) > 0:
             self._dropped = dict.fromkeys(self.row_numbers()[-count:].tolist(), "")
@@ -52,16 +47,6 @@ class Table:
         self._check_lengths()
         numeric = [c for c in self.columns.values() if c.kind == "number" and c.counts["number"]]
         find_codes(numeric, self.batches(), options)
-
-    def find(self, name: str, role: str) -> str:
-        """Return the column that `name` means, whatever its letter case and spacing."""
-        names = list(self.columns)
-        matches = [name] if name in names else [c for c in names if plain(c) == plain(name)]
-        if len(matches) == 1:
-            return matches[0]
-        near = matches or get_close_matches(name, names, 1)
-        hint = f"Did you mean {listed(near)}?" if near else f"The columns are {listed(names)}."
-        raise ValueError(f"The table has no column {name!r} ({role}). {hint}")
 
     def require_readable(self, names: Iterable[str]) -> None:
         """Refuse these columns if a cell of theirs would have to be guessed or dropped."""
@@ -102,18 +87,13 @@ class Table:
         cells = batch.cells[column.place]
         if column.kind in ("text", "id") or column.problem:
             return labels(cells, self.options)
-        if column.kind == "date" and not column.share:
-            return (
-                to_dates(labels(cells, self.options, MISSING), column.dates)
-                if column.dates
-                else cells
-            )
+        if cells.dtype.is_temporal():
+            return cells
+        if column.dates and not column.share:
+            return to_dates(labels(cells, self.options, MISSING), column.dates)
         values = parse(batch, column.place, self.options).values[column.mark]
-        if column.codes:
-            values = np.where(np.isin(values, stored_like(cells, column.codes)), np.nan, values)
-        numbers = pl.Series(
-            values, nan_to_null=bool(column.codes) or column.counts["number"] < self.length
-        )
+        gaps = bool(column.codes) or column.counts["number"] < self.length
+        numbers = pl.Series(without(values, cells, column.codes), nan_to_null=gaps)
         if column.dates:
             return to_dates(numbers, column.dates)
         if all(dtype.is_integer() for dtype in column.dtypes):  # with more digits than a float
@@ -130,11 +110,10 @@ class Table:
 
     def _survey(self, judge_rows: bool) -> dict[int, str]:
         """Look at every cell, decide how each column is read, and return the rows to leave out."""
-        layout, options, kept = self.source.layout, self.options, []
-        names = enumerate(unique_names(layout.names))
+        layout, options, kept = self.source.layout, self.options, list[Batch]()
+        names = enumerate(unique_names(given := layout.names))
         columns = [Column(n, i, self._known.get(plain(n), Reading())) for i, n in names]
-        candidates: dict[int, Candidate] = {}
-        self.length, self._ragged = 0, {}
+        self.length, self._ragged, candidates = 0, dict[int, int](), dict[int, Candidate]()
         for batch in self.batches():
             for column in columns:
                 column.add(batch, options)
@@ -145,11 +124,8 @@ class Table:
             kept = [*kept, batch] if self.length * len(columns) <= self._most_cells else []
         if not self.length:
             raise ValueError("The table has no rows under its header.")
-        # Nameless, empty columns are only margins.
-        shown = [
-            c for c in columns if layout.names[c.place] or c.counts or not self.source.is_sheet
-        ]
-        self._kept, self.columns = kept, {column.name: column for column in shown}
+        shown = (c for c in columns if given[c.place] or c.counts or not self.source.is_sheet)
+        self._kept, self.columns = kept, {c.name: c for c in shown}  # without nameless, empty ones
         decide(columns, options, self.source.separator)
         for column in (columns[place] for place in layout.unused):
             wanted = column.before.kind or is_named(column.name, options.use)
@@ -167,8 +143,6 @@ class Table:
                     f"Row {row} has {length} cells, but the table has {width} columns. Look for "
                     f"{cause} or decimal comma, or pass --skip-rows {row} to leave it out."
                 )
-        self._notes = []
-        if self._repeats:
-            self._notes.append(f"Skipped {self._repeats:,} repeats of the header, titles or units.")
+        self._notes = [f"Skipped {self._repeats:,} repeats of the header."] * (self._repeats > 0)
         if (short := list(self._ragged)) and not needed:
             self._notes.append(f"Short rows end in missing values: {listed(short, 5)}.")

@@ -24,6 +24,7 @@ BLOCK_BYTES = 2**24
 _HEAD_BYTES, _LONGEST_LINE = 2**22, 2**26
 _CODECS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
 _GAPS = ["", "NA", "n/a", "N/A", "null", "?", "#N/A"]
+_PLAIN = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[+-]?\d+)?")
 
 
 def open_text(path: Path, options: Options) -> Source:
@@ -55,7 +56,8 @@ def open_text(path: Path, options: Options) -> Source:
         layout = find_layout(records, options, separator == "," and not quoted)
         skip, rows = [([], 0), *rows][layout.first_row - 1][1], rows[layout.first_row - 1 :]
     columns = zip_longest(layout.names, *(cells for cells, _ in rows[:50]), fillvalue="")
-    types = [_type_of({*cells} - {*_GAPS}, separator) for _, *cells in columns][: len(layout.names)]
+    pointed = separator == "," and options.decimal != ","
+    types = [_type_of({*cells} - {*_GAPS}, pointed) for _, *cells in columns][: len(layout.names)]
 
     def batches(as_typed: bool) -> Iterator[Batch]:
         first, left = layout.first_row, skip
@@ -64,25 +66,22 @@ def open_text(path: Path, options: Options) -> Source:
             if layout.som_pak:  # where x is a gap, and # begins a comment
                 block = re.sub(rb"(?<!\S)x(?!\S)", b"NA", re.sub(rb"(?m)^#.*", b"", block))
             first += len(block) - len(block := block.lstrip(b"\n"))
-            batch = _by_polars(
-                block, first, separator, [pl.String if as_typed else t for t in types]
-            )
+            kinds = [pl.String] * len(types) if as_typed else types
+            batch = _by_polars(block, first, separator, kinds)
             yield (batch := batch or _by_rows(block, first, separator, len(types)))
             first += len(batch.rows)
 
     return Source(layout, batches, separator)
 
 
-def _type_of(cells: set[str], separator: str) -> Any:
-    """Return the type to parse a column as at once: a number, if its first `cells` are plain."""
-    if not cells or not all(
-        re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[+-]?\d+)?", c) for c in cells
-    ):
+def _type_of(cells: set[str], pointed: bool) -> Any:
+    """Return the type to parse a column as at once. If `pointed`, 1.250 likely has decimals."""
+    if not cells or not all(map(_PLAIN.fullmatch, cells)):
         return pl.String
     if not (dotted := [cell for cell in cells if "." in cell]):
         return pl.Int64
     in_doubt = all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell) for cell in dotted)
-    return pl.String if in_doubt and (separator != "," or len(dotted) < len(cells)) else pl.Float64
+    return pl.String if in_doubt and (not pointed or len(dotted) < len(cells)) else pl.Float64
 
 
 def _by_polars(block: bytes, first: int, separator: str, types: list[Any]) -> Batch | None:
@@ -91,10 +90,9 @@ def _by_polars(block: bytes, first: int, separator: str, types: list[Any]) -> Ba
         return None
     schema, strings = {str(i): kind for i, kind in enumerate(types)}, [pl.String] * len(types)
     gaps = _GAPS if types != strings else None
+    read = partial(pl.read_csv, has_header=False, separator=separator)
     try:  # Polars takes the number of cells from the first row
-        frame = pl.read_csv(
-            block, has_header=False, separator=separator, schema=schema, null_values=gaps
-        )
+        frame = read(block, schema=schema, null_values=gaps)
     except pl.exceptions.PolarsError:
         return _by_polars(block, first, separator, strings) if gaps else None
     if frame.to_series(-1).null_count():  # Polars pads short rows without a word
