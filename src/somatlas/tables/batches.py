@@ -61,7 +61,7 @@ class Batch:
                 left = cells.filter(pl.Series(same)).str.strip_chars().fill_null("")
                 same[same] = (left == text).to_numpy()
             else:
-                same &= cells.is_null().to_numpy() & (not text)
+                same &= np.zeros_like(same) if text else cells.is_null().to_numpy()
             if not same.any():
                 break
         return same

@@ -60,7 +60,7 @@ def _typed(cells: pl.Series, options: Options) -> Parsed:
     values = without(values, cells, options.missing_numbers)
     finite = np.isfinite(values)
     signs = {"number": finite, "infinite": np.isinf(values), "no %": finite & (values != 0)}
-    return Parsed((values, values), signs | {".": finite & cells.dtype.is_float()})
+    return Parsed((values, values), signs | {".": finite} if cells.dtype.is_float() else signs)
 
 
 def _text(cells: pl.Series, options: Options) -> Parsed:
