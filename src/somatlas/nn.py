@@ -232,7 +232,12 @@ class SOMLayer(torch.nn.Module):
         memory = Memory(totals, totals[:, -1].clone(), bounds)
         labels = np.empty(0, np.int64)
         trained = Trained(
-            *(self.grid, metric, prototypes, memory, labels, make_history([])),
+            self.grid,
+            metric,
+            prototypes,
+            memory,
+            labels,
+            make_history([]),
             scale=self._scale,
             sigma_final=self._chosen_sigma,
         )

@@ -124,11 +124,8 @@ def _reason_by_kind(column: Column) -> str | None:
     if column.kind == "text":
         return _as_text(column) if column.share else "text"
     if column.kind == "number":
-        return (
-            "an id"
-            if _ID_NAME.fullmatch(name_words(column.name)) and column.is_whole and column.problem
-            else None
-        )
+        named = _ID_NAME.fullmatch(name_words(column.name))
+        return "an id" if named and column.is_whole and column.problem else None
     return {"date": "a date", "id": "an id", "empty": "empty"}[column.kind]
 
 

@@ -43,7 +43,7 @@ def _judge(column: Column, inner: list[float], outer: Counter[float], options: O
     rest = [*(outer.keys() - usual - codes), *inner, *column.before.range]
     proof = inner or column.before.range  # a few values are none against a price of 99.99
     for value in sorted(usual, key=abs):  # one that is no code widens the column for the next
-        others = [other for other in rest if other in inner or not _is_sibling(other, value)]
+        others = _unrelated(value, rest, inner)
         striking = value < 0 or value > 900 or (len(set(others)) > 1 and (proof or not value % 1))
         if others and striking and _is_far(value, others):
             codes.add(value)
@@ -53,7 +53,7 @@ def _judge(column: Column, inner: list[float], outer: Counter[float], options: O
     if counted := [f"{code:g} ({outer[code]:,})" for code in column.codes if outer[code]]:
         column.notes.append(f"No-data codes in {column.name!r}, now missing: {', '.join(counted)}")
     for value in set(column.range) - kept:
-        others = [o for o in rest if o in inner or not (o == value or _is_sibling(o, value))]
+        others = [o for o in _unrelated(value, rest, inner) if o != value or o in inner]
         others += column.before.range
         repeated = outer[value] >= _FEWEST_REPEATS or any(_is_sibling(value, c) for c in codes)
         if not (repeated and len(others) > 2 and _is_far(value, others)):
@@ -65,6 +65,11 @@ def _judge(column: Column, inner: list[float], outer: Counter[float], options: O
                 f"other values. Pass --missing {value:.15g} if that means no value, or "
                 f"--keep-values {value:.15g} if it is one."
             )
+
+
+def _unrelated(code: float, values: list[float], inner: list[float]) -> list[float]:
+    """Return `values` without the siblings of `code`, which would hide it. The `inner` all stay."""
+    return [value for value in values if value in inner or not _is_sibling(value, code)]
 
 
 def _is_sibling(value: float, code: float) -> bool:

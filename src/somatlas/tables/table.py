@@ -24,7 +24,9 @@ KEPT_CELLS = 2**25  # a larger table is read anew on each pass
 class Table:
     """A table of any length, checked in one pass and then read in batches."""
 
-    def __init__(self, path: Path, options: Options, memory: Any = None, keep: bool = False):
+    def __init__(
+        self, path: Path, options: Options, memory: Any = None, keep: bool = False
+    ) -> None:
         """Open a file, to read it like the table whose `memory` is given, and to `keep` it."""
         memory = {"missing": [], "keep_values": [], "layout": {}, "columns": {}} | (memory or {})
         marks: Any = {key: memory[key] + vars(options)[key] for key in ("missing", "keep_values")}

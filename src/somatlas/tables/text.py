@@ -90,9 +90,10 @@ def _by_polars(block: bytes, first: int, separator: str, types: list[Any]) -> Ba
         return None
     schema, strings = {str(i): kind for i, kind in enumerate(types)}, [pl.String] * len(types)
     gaps = _GAPS if types != strings else None
-    read = partial(pl.read_csv, has_header=False, separator=separator)
     try:  # Polars takes the number of cells from the first row
-        frame = read(block, schema=schema, null_values=gaps)
+        frame = pl.read_csv(
+            block, has_header=False, separator=separator, schema=schema, null_values=gaps
+        )
     except pl.exceptions.PolarsError:
         return _by_polars(block, first, separator, strings) if gaps else None
     if frame.to_series(-1).null_count():  # Polars pads short rows without a word

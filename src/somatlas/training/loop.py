@@ -82,7 +82,12 @@ def train_from(settings: Settings, data: TrainingData, principal: Principal) -> 
     memory, history = Memory.of(tally, data.bounds), make_history(records)
     outcome = trainer.outcome or ("callback" if stopped else None)
     return Trained(
-        *(grid, data.metric, search.prototypes, memory, labels, history),
+        grid,
+        data.metric,
+        search.prototypes,
+        memory,
+        labels,
+        history,
         outcome=outcome,
         scale=data.scale,
         gross_outliers=data.gross_outliers,
