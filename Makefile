@@ -17,6 +17,7 @@ test-gpu: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # Any warning fails it, and so does a link to a page or a heading that is not there.

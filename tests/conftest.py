@@ -42,7 +42,7 @@ def _compiled():
 def either_path(request, monkeypatch):
     """Run a test on the compiled code, and on the torch code that a small first job gets."""
     if request.param == "plain":
-        monkeypatch.setattr(compilation.Kernels, "use_for", lambda *_: False)
+        monkeypatch.setattr(compilation.CompiledCode, "use_for", lambda *_: False)
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ print(first)
 def test_the_kernels_also_compile_for_a_cpu_without_wide_vectors(tmp_path):
     code = """
 compilation.SEARCH.load(may_compile=True)
-from somatlas.search import simd
+from somatlas.search.cpu import simd
 assert simd.ROWS == 4
 for metric in ("euclidean", "manhattan", "cosine"):
     assert fit(3000, shape=(24, 24), metric=metric) == fit(

@@ -18,7 +18,7 @@ from numba.core import codegen, event
 from numba.core.compiler import CompileResult
 
 from somatlas import SOM, compilation, compile_kernels
-from somatlas.compilation import Kernels
+from somatlas.compilation import CompiledCode
 from somatlas.kernel_cache import source_files
 
 TINY = """
@@ -44,7 +44,7 @@ def _tiny(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(Kernels, "_warned", False)
+    monkeypatch.setattr(CompiledCode, "_warned", False)
     yield
     sys.modules.pop("tiny", None)
 
@@ -52,7 +52,7 @@ def _tiny(tmp_path, monkeypatch):
 def start(may_compile=True):
     """Load the kernel as a new process would, and return where it came from."""
     sys.modules.pop("tiny", None)
-    (kernels := Kernels("tiny")).load(may_compile)
+    (kernels := CompiledCode("tiny")).load(may_compile)
     if not kernels._ready:
         return None
     shift = sys.modules["tiny"].shift
@@ -126,7 +126,7 @@ def test_a_change_to_a_module_that_the_kernel_draws_on_renews_it(name, tmp_path,
 
 
 def test_the_sources_of_the_real_kernels():
-    names = {Path(file).stem for file in source_files("somatlas.search.match_kernel")}
+    names = {Path(file).stem for file in source_files("somatlas.search.cpu.match_kernel")}
     assert names >= {"match_kernel", "jit", "simd", "emitter", "contract", "metrics"}
     assert "som" not in names
 
@@ -151,8 +151,8 @@ def test_a_broken_numba_gives_the_same_maps_and_one_warning(fault, rng, monkeypa
     monkeypatch.setattr(compilation, "import_module", counted_import)
     monkeypatch.setattr(compilation, "_SMALL_JOB", 0)
     monkeypatch.setattr(compilation, "_WORTH_COMPILING", 0)
-    monkeypatch.setattr(compilation, "SEARCH", Kernels("tiny"))
-    monkeypatch.setattr(compilation, "ONLINE", Kernels("tiny"))
+    monkeypatch.setattr(compilation, "SEARCH", CompiledCode("tiny"))
+    monkeypatch.setattr(compilation, "ONLINE", CompiledCode("tiny"))
     with pytest.warns(RuntimeWarning, match="slower torch code") as caught:
         found = [som.fit(X).codebook_ for som in soms * 2]
     compile_kernels()
@@ -187,7 +187,7 @@ def _ctrl_c():
 
 
 def assert_interrupted_and_unharmed():
-    kernels = Kernels("tiny")
+    kernels = CompiledCode("tiny")
     with pytest.raises(KeyboardInterrupt):
         kernels.use_for(99)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import somatlas
 from somatlas import SOM, JITLRegressor, SOMClassifier, SOMClustering, SOMOutlierDetector, plot
 from somatlas.explorer.content import gather
-from somatlas.search import brute
+from somatlas.search import shortlist
 from somatlas.training import smoothing
 
 import reference
@@ -94,7 +94,7 @@ def placed(request, device):
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Take the paths of maps too large for a device to treat all their neurons alike."""
-    monkeypatch.setattr(brute, "_UNSCREENED_CELLS", 0)
+    monkeypatch.setattr(shortlist, "_UNSCREENED_CELLS", 0)
     monkeypatch.setattr(smoothing, "_ALL_PAIRS_NEURONS", 0)
 
 

@@ -106,7 +106,7 @@ def test_pandas_labels_ask_for_pandas(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("code", ["StringDType()", "|T16"])
 def test_string_labels_of_version_1_open(code):
-    found = Decoder(1, {}).decode({"items": [code, ["a", "b"]]})
+    found = Decoder(1, {}, {}).decode({"items": [code, ["a", "b"]]})
     assert_array_equal(found, np.array(["a", "b"], StringDType()), strict=True)
 
 

@@ -3,10 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from somatlas.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from somatlas import nn as nn
     from somatlas import plot as plot
     from somatlas.analysis.clustering import Clustering as Clustering
+    from somatlas.analysis.off_map import Placement as Placement
     from somatlas.compilation import compile_kernels as compile_kernels
     from somatlas.data.chunks import Chunks as Chunks
     from somatlas.estimators.classifier import SOMClassifier as SOMClassifier
@@ -14,15 +17,14 @@ if TYPE_CHECKING:
     from somatlas.estimators.growing import GrowingSOM as GrowingSOM
     from somatlas.estimators.hierarchical import HierarchicalSOM as HierarchicalSOM
     from somatlas.estimators.jitl import JITLRegressor as JITLRegressor
+    from somatlas.estimators.loading import load as load
     from somatlas.estimators.outliers import SOMOutlierDetector as SOMOutlierDetector
     from somatlas.estimators.som import SOM as SOM
     from somatlas.explorer import explore as explore
+    from somatlas.fitted_map import FittedMap as FittedMap
     from somatlas.grid import Grid as Grid
-    from somatlas.storage import load as load
     from somatlas.tables import read_table as read_table
     from somatlas.training.loop import ScaleWarning as ScaleWarning
-
-__version__ = "0.2.0"
 
 # Each name loads on first use, so that the command can answer --help without importing torch.
 _HOMES = {
@@ -35,11 +37,13 @@ _HOMES = {
     "SOMOutlierDetector": "estimators.outliers",
     "Chunks": "data.chunks",
     "Clustering": "analysis.clustering",
+    "FittedMap": "fitted_map",
     "Grid": "grid",
+    "Placement": "analysis.off_map",
     "ScaleWarning": "training.loop",
     "compile_kernels": "compilation",
     "explore": "explorer",
-    "load": "storage",
+    "load": "estimators.loading",
     "read_table": "tables",
     "nn": "nn",
     "plot": "plot",

@@ -17,7 +17,7 @@ _SMALL_JOB = 0.25  # such a job never waits for the compiler
 _WORTH_COMPILING = 0.5  # this job and those before it
 
 
-class Kernels:
+class CompiledCode:
     """Modules of compiled code, loaded once the work at hand justifies the wait."""
 
     _warned = False  # one warning serves all the kernels of a process
@@ -62,8 +62,8 @@ class Kernels:
 
     @staticmethod
     def _warn_once(error: Exception) -> None:
-        if not Kernels._warned:
-            Kernels._warned = True
+        if not CompiledCode._warned:
+            CompiledCode._warned = True
             warnings.warn(
                 "Numba could not provide somatlas's fast CPU code, so slower torch code runs in "
                 f"its place. Try another version of numba. {type(error).__name__}: {error}",
@@ -105,10 +105,12 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-SEARCH = Kernels(
-    "somatlas.search.layout_kernels", "somatlas.search.match_kernel", "somatlas.search.tally_kernel"
+SEARCH = CompiledCode(
+    "somatlas.search.cpu.layout_kernels",
+    "somatlas.search.cpu.match_kernel",
+    "somatlas.search.cpu.sums_kernel",
 )
-ONLINE = Kernels("somatlas.training.online_kernel")
+ONLINE = CompiledCode("somatlas.training.online_kernel")
 
 
 def compile_kernels() -> None:

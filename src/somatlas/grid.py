@@ -87,7 +87,16 @@ class Grid:
         return extent
 
     def coordinates(self, labels: Any) -> tuple[Any, Any]:
-        """Return the ``(row, col)`` of flat neuron labels; label -1 gives ``(-1, -1)``."""
+        """Return the ``(row, col)`` of flat neuron labels; label -1 gives ``(-1, -1)``.
+
+        Parameters
+        ----------
+        labels : array or tensor of int
+
+        Returns
+        -------
+        two arrays or tensors like `labels`
+        """
         if not isinstance(labels, torch.Tensor):
             labels = np.asarray(labels)
         if ((labels < -1) | (labels >= self.n_neurons)).any():
@@ -96,7 +105,17 @@ class Grid:
         return labels // cols, labels % cols - cols * (labels < 0)
 
     def distance(self, first: ArrayLike, second: ArrayLike) -> Floats:
-        """Return the planar distance between neurons, the shortest way round on a torus."""
+        """Return the planar distance between neurons, the shortest way round on a torus.
+
+        Parameters
+        ----------
+        first : array of int
+        second : array of int
+
+        Returns
+        -------
+        ndarray
+        """
         keys, centre = self.offset_keys
         offsets = centre + keys[np.asarray(second)] - keys[np.asarray(first)]
         distances: Floats = self.offset_distances.ravel()[offsets]
@@ -107,6 +126,15 @@ class Grid:
 
         The order-o neighbourhood is the Chebyshev block on a rectangular grid and the first o
         rings on a hexagonal one. It holds no neuron twice, and not the neuron itself.
+
+        Parameters
+        ----------
+        order : int, default=1
+        of : array of int, optional
+
+        Returns
+        -------
+        ndarray of shape (neurons, most neighbours)
         """
         height, width = self.lattice_shape
         dr, du = np.nonzero(self.offset_hops <= order)
@@ -124,7 +152,12 @@ class Grid:
         return _frozen(self.neighbors())
 
     def compass(self) -> tuple[Floats, Indices]:
-        """Return the planar steps to a cell's neighbours, and the neuron (or -1) each leads to."""
+        """Return the planar steps to a cell's neighbours, and the neuron (or -1) each leads to.
+
+        Returns
+        -------
+        ndarrays of shape (sides, 2) and (neurons, sides)
+        """
         if self.hexagonal:
             dr, du = np.array([[0, 0, 1, 1, -1, -1], [2, -2, 1, -1, 1, -1]])
         else:
@@ -132,7 +165,12 @@ class Grid:
         return self._planar(dr, du), self._shifted(dr, du, None)
 
     def outlines(self) -> Floats:
-        """Return the corners of every neuron's cell, as a (neurons, corners, 2) array."""
+        """Return the corners of every neuron's cell.
+
+        Returns
+        -------
+        ndarray of shape (neurons, corners, 2)
+        """
         corners = 6 if self.hexagonal else 4
         angles = np.pi * (2 * np.arange(corners) + 1) / corners
         radius = 0.5 / np.cos(np.pi / corners)
@@ -140,9 +178,17 @@ class Grid:
         return self.positions[:, None] + outline
 
     def borders(self, labels: ArrayLike) -> Floats:
-        """Return the cells' edges that part different `labels`, as an (edges, 2, 2) array.
+        """Return the cells' edges that part different `labels`.
 
         An edge on the seam of a torus appears on both sides of the map.
+
+        Parameters
+        ----------
+        labels : array with a label for each neuron
+
+        Returns
+        -------
+        ndarray of shape (edges, 2, 2)
         """
         flat, (steps, around) = np.ravel(labels), self.compass()
         sides = 6 if self.hexagonal else 4
@@ -160,14 +206,32 @@ class Grid:
         return edges
 
     def unrolled(self, xy: Floats) -> Floats:
-        """Return positions as points for Euclidean methods: on a torus, each axis is a circle."""
+        """Return positions as points for Euclidean methods: on a torus, each axis is a circle.
+
+        Parameters
+        ----------
+        xy : ndarray of shape (n, 2)
+
+        Returns
+        -------
+        ndarray of shape (n, 2), or on a torus (n, 4)
+        """
         if not self.pbc:
             return xy
         radii = self.period / (2 * np.pi)
         return np.concatenate([radii * np.cos(xy / radii), radii * np.sin(xy / radii)], axis=-1)
 
     def nearest(self, xy: ArrayLike) -> Indices:
-        """Return the neuron nearest to each planar position, or -1 for NaN."""
+        """Return the neuron nearest to each planar position, or -1 for NaN.
+
+        Parameters
+        ----------
+        xy : array of shape (..., 2)
+
+        Returns
+        -------
+        ndarray of shape (...)
+        """
         points = np.asarray(xy, dtype=np.float64)
         lost = np.isnan(points).any(axis=-1)
         points = np.nan_to_num(points % self.period if self.pbc else points)

@@ -34,7 +34,7 @@ def compiled(*, entry: bool = False, **options: Any) -> Callable[[Any], Any]:
             return numba.njit(function, no_cpython_wrapper=True, **options)
         kernel = numba.njit(function, nogil=True, **options)
         with suppress(RuntimeError, OSError):  # no folder is writable, or no source is readable
-            kernel._cache = KernelCache(function)
+            kernel._cache = KernelCache(function)  # noqa: SLF001  Numba has no public way
         return kernel
 
     return decorate

@@ -5,34 +5,45 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch import distributed as dist
 from torch.nn.functional import mse_loss
 
 from somatlas.data.devices import CPU
-from somatlas.data.parameters import Reader
-from somatlas.data.rows import LARGEST_VALUE, Rows
+from somatlas.data.parameters import Parameters
+from somatlas.data.rows import Rows
+from somatlas.data.schema import Schema
 from somatlas.data.statistics import Bounds
-from somatlas.data.table import HOST_ONLY, read_table
-from somatlas.data.team import ALONE, Ranks
-from somatlas.estimators.som import SOM
-from somatlas.metrics import Metric
+from somatlas.data.table import HOST_ONLY, as_table
+from somatlas.data.table_rows import LARGEST_VALUE, TableRows
+from somatlas.distances import DISTANCES, Distance, Scaling
+from somatlas.distributed.ranks import Ranks, world_size
+from somatlas.estimators.som import SOM, som_params
+from somatlas.fitted_map import FittedMap
+from somatlas.neuron_stats import NeuronStats
 from somatlas.resources import own_threads
 from somatlas.search.chooser import choose_search
-from somatlas.search.sweep import per_row, tally_rows
+from somatlas.search.sweep import best_neurons, neuron_sums
 from somatlas.training import fading
+from somatlas.training.fading import FadingSums
 from somatlas.training.kernels import KernelFunction
+from somatlas.training.rules import batch_rule, update
 from somatlas.training.schedules import DecayFunction
 from somatlas.training.settings import Settings
-from somatlas.training.trained import Memory, Trained, make_history
+from somatlas.training.smoothing import Neighborhood
 
 __all__ = ["Quantized", "SOMLayer"]
 
+_OF_THE_LAYER = ("n_features", "ordering_steps", "forgetting", "distributed")
+_OF_THE_MAP = (
+    *("shape", "topology", "pbc", "metric", "neighborhood", "neighborhood_order"),
+    *("sigma", "sigma_final", "sigma_decay", "search_backend"),
+)
 _START_ROWS = 2048  # from each rank; enough to place a plane
 _UNTRAINED = "This SOMLayer has no codebook yet. Train it, or load a state_dict,"
 
@@ -109,7 +120,7 @@ class SOMLayer(torch.nn.Module):
     """
 
     codebook: Tensor
-    totals: Tensor  # laid out as `Tally.totals`, without gaps
+    totals: Tensor  # each neuron's fading sums of its rows, then their weight
     steps: Tensor
     feature_weights: Tensor
     origin: Tensor
@@ -136,7 +147,7 @@ class SOMLayer(torch.nn.Module):
     ) -> None:
         given = dict(locals())
         super().__init__()
-        read = Reader(given)
+        read = Parameters(**{name: given[name] for name in ("shape", *_OF_THE_LAYER)})
         if np.shape(shape) != (2,):
             raise read.error("shape", "two integers (rows, cols)")
         self.n_features: int = read.whole("n_features", 1)
@@ -145,18 +156,16 @@ class SOMLayer(torch.nn.Module):
         auto = read.is_blank("distributed", ["auto"])
         self.distributed = None if auto else read.flag("distributed", '"auto", ')
         self._params = {name: given.get(name, usual) for name, usual in SOM().get_params().items()}
-        self._features: dict[str, Any] = {"n_features_in_": self.n_features}
+        self._schema = Schema.unnamed(self.n_features, feature_weights)
         self._settings = Settings.parse(self._params, self.n_features)
         assert self._settings.grid is not None
         self.grid = self._settings.grid
-        # A fitted map's data may have chosen these two.
-        self._chosen_sigma: float | None = None
-        self._scale: str | None = None
+        self._chosen_sigma: float | None = None  # by the data of a fitted map
         buffers = {
             "codebook": np.zeros((*self.grid.shape, self.n_features)),
             "totals": np.zeros((self.grid.n_neurons, self.n_features + 1)),
             "steps": np.zeros((), np.int64),
-            "feature_weights": self._settings.feature_weights.copy(),
+            "feature_weights": self._schema.scaling.weights.numpy().copy(),
             "origin": np.zeros(self.n_features),
             "unit": np.ones(self.n_features),
         }
@@ -185,28 +194,26 @@ class SOMLayer(torch.nn.Module):
         """
         if not isinstance(som, SOM):
             raise TypeError(f"from_som needs a fitted SOM, got {type(som).__name__}.")
-        trained = som._trained()
-        grid, metric, memory = trained.grid, trained.metric, trained.memory
-        fitted = {"shape": grid.shape, "topology": grid.topology, "pbc": grid.pbc}
-        fitted["metric"] = metric.name
-        kept = "neighborhood", "neighborhood_order", "sigma", "sigma_final", "sigma_decay"
-        given = som._map_params()
-        params: dict[str, Any] = {name: given[name] for name in (*kept, "search_backend")}
-        params |= fitted | {"forgetting": forgetting, "distributed": distributed}
-        layer = cls(n_features=som.n_features_in_, **params)
-        # A callback belongs to the fit that is over, and might not pickle.
-        layer._params = copy.deepcopy(given | {"callback": None}) | fitted
-        layer._chosen_sigma, layer._scale = trained.sigma_final, trained.scale
-        layer._features = copy.deepcopy(som._features())
-        hits = memory.hits[:, None]
-        means = torch.where(memory.means.isnan(), trained.prototypes, memory.means)
+        fitted, given = som.map_, som_params(som)
+        grid, scaling, stats = fitted.grid, fitted.schema.scaling, fitted.stats
+        given |= {"shape": grid.shape, "topology": grid.topology, "pbc": grid.pbc}
+        kind = type(fitted.distance)
+        given["metric"] = kind.name if kind in DISTANCES.values() else kind
+        given["callback"] = None  # it belongs to the fit that is over, and might not pickle
+        own = {name: given[name] for name in _OF_THE_MAP}
+        layer = cls(
+            n_features=som.n_features_in_, forgetting=forgetting, distributed=distributed, **own
+        )
+        layer._params = copy.deepcopy({name: given[name] for name in layer._params})
+        layer._schema, layer._chosen_sigma = fitted.schema, fitted.sigma_final
+        hits = stats.hits[:, None]
         state = {
-            "codebook": torch.from_numpy(np.array(som.codebook_, np.float64)),
-            "totals": torch.cat([means * hits, hits], dim=1),
+            "codebook": torch.from_numpy(np.array(fitted.codebook, np.float64)),
+            "totals": torch.cat([stats.means(otherwise=fitted.prototypes()) * hits, hits], dim=1),
             "steps": torch.tensor(layer.ordering_steps),
-            "feature_weights": metric.weights,
-            "origin": metric.origin,
-            "unit": metric.unit,
+            "feature_weights": scaling.weights,
+            "origin": scaling.origin,
+            "unit": scaling.unit,
         }
         layer.load_state_dict(state)
         return layer.eval()
@@ -223,26 +230,20 @@ class SOMLayer(torch.nn.Module):
         """
         if not self.steps:
             raise ValueError(f"{_UNTRAINED} before to_som.")
-        som = SOM(**copy.deepcopy(self._params))
         state = {name: buffer.to(CPU, copy=True) for name, buffer in self.named_buffers()}
-        codebook, totals = state["codebook"], state["totals"]
-        metric = self._metric(state)
-        prototypes = metric.prepare_codebook(codebook.flatten(0, 1))
-        bounds = fading.range_of_means(totals).union(Bounds(*prototypes.aminmax(dim=0)))
-        memory = Memory(totals, totals[:, -1].clone(), bounds)
-        labels = np.empty(0, np.int64)
-        trained = Trained(
-            self.grid,
-            metric,
-            prototypes,
-            memory,
-            labels,
-            make_history([]),
-            scale=self._scale,
-            sigma_final=self._chosen_sigma,
+        codebook, sums, distance = (
+            state["codebook"],
+            _unpacked(state["totals"]),
+            self._distance(state),
         )
-        som._adopt(codebook.numpy(), trained, copy.deepcopy(self._features))
-        return som
+        prototypes = distance.prepare_codebook(codebook.flatten(0, 1))
+        bounds = sums.range_of_means().union(Bounds(*prototypes.aminmax(dim=0)))
+        stats = NeuronStats(*sums, sums.weights[:, 0], bounds)
+        schema = replace(self._schema, scaling=distance.scaling)
+        fitted = FittedMap(
+            self.grid, schema, distance, codebook.numpy(), stats, sigma_final=self._chosen_sigma
+        )
+        return SOM(**copy.deepcopy(self._params)).set_map(fitted)
 
     def forward(self, x: Tensor) -> Quantized:
         """Quantise `x`, and in training mode learn from it.
@@ -269,7 +270,7 @@ class SOMLayer(torch.nn.Module):
         grid = self.grid
         return (
             f"{grid.shape}, {self.n_features}, topology={grid.topology!r}, pbc={grid.pbc}, "
-            f"metric={self._settings.metric!r}"
+            f"metric={self._settings.distance.name!r}"
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -290,7 +291,7 @@ class SOMLayer(torch.nn.Module):
         """Return the BMUs and prototypes of `x`, and each feature's factor in the loss."""
         self._check(x)
         flat = x.detach().reshape(-1, self.n_features)
-        together = self.distributed is not False and _world_size() > 1
+        together = self.distributed is not False and world_size() > 1
         learn = self.training and (torch.is_grad_enabled() or not together or self.distributed)
         with own_threads(), torch.inference_mode():
             found, codebook, whole = self._step(flat, bool(learn), together)
@@ -322,12 +323,12 @@ class SOMLayer(torch.nn.Module):
 
     def _step(self, flat: Tensor, learn: bool, together: bool) -> tuple[Tensor, Tensor, bool]:
         """Return the BMUs, the codebook that they refer to, and whether every row has one."""
-        metric = self._metric(self._buffers)
+        distance = self._distance(self._buffers)
         raw = flat.to(self.codebook.device)
-        values = metric.prepare_rows(raw)
+        values = distance.prepare_rows(raw)
         limit = min(LARGEST_VALUE, torch.finfo(raw.dtype).max)
         usable = (raw.amin(dim=1) >= -limit) & (raw.amax(dim=1) <= limit)
-        if metric.angular:
+        if distance.directional:
             usable &= ~values[:, 0].isnan()
         # One transfer brings everything that the host decides on.
         facts = [
@@ -339,7 +340,7 @@ class SOMLayer(torch.nn.Module):
         if not whole:
             values = values[usable]
         started = steps > 0
-        if learn and (any(collapsed) or not started) and self._start(metric, values, together):
+        if learn and (any(collapsed) or not started) and self._start(distance, values, together):
             started, steps = True, 0
         codebook = self.codebook.flatten(0, 1).clone()
         bmus = torch.full_like(usable, -1, dtype=torch.int64)
@@ -347,72 +348,73 @@ class SOMLayer(torch.nn.Module):
             if len(values):
                 warnings.warn(f"{_UNTRAINED} to make it quantise its input.", stacklevel=1)
             return bmus, codebook, False
-        prototypes = metric.prepare_codebook(codebook)
-        found, totals = self._search(metric, prototypes, values, learn, steps)
-        if totals is not None:
-            if together:  # `Ranks.add` would make the host wait for a flag at every step
-                with torch.inference_mode(False):  # the back end's threads write to the tensor
-                    dist.all_reduce(totals := totals.clone())
-            self._update(metric, prototypes, totals, steps)
+        prototypes = distance.prepare_codebook(codebook)
+        found, sums = self._search(distance, prototypes, values, learn, steps)
+        if sums is not None:
+            sums = FadingSums(*Ranks(self.codebook.device).add(sums)) if together else sums
+            self._update(distance, prototypes, sums, steps)
         return (found if whole else bmus.masked_scatter_(usable, found)), codebook, bool(whole)
 
-    def _metric(self, state: dict[str, Any]) -> Metric:
-        scaling = (state[name] for name in ("feature_weights", "origin", "unit"))
-        return Metric.build(self._settings.metric, *scaling)
+    def _distance(self, state: dict[str, Any]) -> Distance:
+        scaling = Scaling(state["feature_weights"], state["origin"], state["unit"])
+        return self._settings.distance(scaling)
 
-    def _start(self, metric: Metric, values: Tensor, together: bool) -> bool:
+    def _start(self, distance: Distance, values: Tensor, together: bool) -> bool:
         """Lay the codebook on the principal plane of all ranks' rows; False if there are none."""
         sample = values[:: 1 + len(values) // _START_ROWS].to(CPU, torch.float64, copy=True)
-        parts = (Ranks(self.codebook.device) if together else ALONE).share(lambda: sample)
+        parts = Ranks(self.codebook.device).share(lambda: sample) if together else [sample]
         if not (count := sum(map(len, parts))):
             return False
         if self.steps:  # batches of one row span a line only with the point that came before
-            parts.append(metric.prepare_codebook(self.codebook[0, :1]).cpu())
+            parts.append(distance.prepare_codebook(self.codebook[0, :1]).cpu())
         rows = self._rows(torch.cat(parts))
-        prototypes, totals = fading.start(self._settings, self.grid, metric, rows, count)
-        self.codebook.copy_(metric.restore_codebook(prototypes).view_as(self.codebook))
-        self.totals.copy_(totals)
+        prototypes, sums = fading.start(self._settings, self.grid, distance, rows, count)
+        self.codebook.copy_(distance.restore_codebook(prototypes).view_as(self.codebook))
+        self.totals.copy_(torch.cat(sums, dim=1))
         return True
 
     def _rows(self, values: Tensor) -> Rows:
-        return Rows(read_table(values), self.codebook.device, gaps=False)
+        return TableRows(as_table(values), self.codebook.device, gaps=False)
 
     def _search(
-        self, metric: Metric, prototypes: Tensor, values: Tensor, learn: bool, steps: int
-    ) -> tuple[Tensor, Tensor | None]:
+        self, distance: Distance, prototypes: Tensor, values: Tensor, learn: bool, steps: int
+    ) -> tuple[Tensor, FadingSums | None]:
         """Return the BMUs of prepared rows, and their per-neuron sums if these are to `learn`."""
         bmus = self.steps.new_empty(len(values))
         if not len(values):
-            return bmus, torch.zeros_like(self.totals) if learn else None
+            return bmus, _unpacked(torch.zeros_like(self.totals)) if learn else None
         rows = self._rows(values)
         # One batch never repays compiling the search. Expect as many again as there have been.
-        searches = 1 + steps * learn
+        searches = 1 + steps if learn else 1
         pairs = searches * len(rows) * len(prototypes)
-        kind = choose_search(self._settings.search_backend, metric, rows, pairs, searches)
-        search = kind(self.grid, metric, prototypes, len(rows))
+        kind = choose_search(self._settings.search_backend, distance, rows, pairs, searches)
+        search = kind(self.grid, distance, prototypes, len(rows))
         if learn:
-            return bmus, tally_rows(search, rows, bmus).totals.contiguous()
-        return per_row(search, rows, lambda _, matches: matches.best, dtype=torch.int64), None
+            sums = neuron_sums(search, rows, bmus)
+            return bmus, FadingSums(sums.values, sums.weights)
+        return best_neurons(search, rows), None
 
-    def _update(self, metric: Metric, prototypes: Tensor, batch: Tensor, steps: int) -> None:
+    def _update(
+        self, distance: Distance, prototypes: Tensor, batch: FadingSums, steps: int
+    ) -> None:
         """Add a batch's sums to the faded ones, and apply the batch rule to them."""
-        totals = fading.add_batch(self.totals, batch, steps, self.forgetting)
-        end = self.ordering_steps
+        sums, end = _unpacked(self.totals).plus(batch, steps, self.forgetting), self.ordering_steps
         schedule = self._settings.sigma_on(self.grid, self._chosen_sigma)
         sigma = schedule(np.array([float(min(steps, end))]), end).item()
-        moved = metric.normalize(fading.moved(self._settings, self.grid, sigma, prototypes, totals))
-        codebook = metric.restore_codebook(moved).view_as(self.codebook)
+        around = Neighborhood(self.grid, self._settings.kernel, sigma)
+        moved = update(prototypes, sums, around, batch_rule, sums.range_of_means(), distance)
+        codebook = distance.restore_codebook(moved).view_as(self.codebook)
         # A batch without usable rows changes nothing. Asking would cost another transfer.
-        learned = batch[:, -1].sum() > 0
+        learned = batch.weights.sum() > 0
         torch.where(learned, codebook, self.codebook, out=self.codebook)
-        torch.where(learned, totals, self.totals, out=self.totals)
+        torch.where(learned, torch.cat(sums, dim=1), self.totals, out=self.totals)
         self.steps.copy_(learned + steps)
+
+
+def _unpacked(totals: Tensor) -> FadingSums:
+    return FadingSums(totals[:, :-1], totals[:, -1:])
 
 
 def _home(device: torch.device) -> torch.device:
     """Return where the float64 work for tensors on `device` is done."""
     return CPU if device.type in HOST_ONLY else device
-
-
-def _world_size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
+from importlib import import_module
 from typing import TypeVar
 
 import torch
@@ -54,7 +55,7 @@ def _thread_setters() -> list[Callable[[int], int]]:
 
     They affect the calling thread alone, unlike `torch.set_num_threads`.
     """
-    libraries = [ctypes.CDLL(torch._C.__file__)]
+    libraries = [ctypes.CDLL(import_module("torch._C").__file__)]
     if not hasattr(libraries[0], "omp_set_num_threads"):
         # On Windows a library does not show the symbols of those that it links to. Microsoft's
         # OpenMP, which scikit-learn brings, is left alone: its setting is for the whole process.

@@ -72,7 +72,7 @@ def test_one_search_or_none_gives_the_same_bits_as_two(metric, dtype, rng):
     som = SOM((5, 6), metric=metric, scale="standard").fit(X[:300])
     expected = som.predict(X), som.bmu_distances(X)
     for known in (None, expected[0]):
-        for found, wanted in zip(som._bmus_and_distances(X, known), expected, strict=True):
+        for found, wanted in zip(som.place(X, known)[:2], expected, strict=True):
             np.testing.assert_array_equal(found, wanted, strict=True)
 
 

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from somatlas import SOM
-from somatlas.data import devices, team
+from somatlas.data import devices
 from somatlas.data.devices import Work
+from somatlas.distributed.ranks import Ranks
 
 CARD = torch.device("cuda", 0)
 HUGE, LARGE, SMALL = (np.broadcast_to(0.0, (n, 34)) for n in (10**9, 10**7, 4000))
@@ -122,5 +123,5 @@ def test_under_nccl_each_rank_talks_through_its_own_card(
     monkeypatch.delenv("LOCAL_RANK", raising=False)
     if local_rank:
         monkeypatch.setenv("LOCAL_RANK", local_rank)
-    ranks = team.Ranks(devices.named_device(device, SMALL))
-    assert ranks._wire == torch.device("cuda", expected)
+    ranks = Ranks(devices.named_device(device, SMALL))
+    assert ranks.device == torch.device("cuda", expected)

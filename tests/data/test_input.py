@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from somatlas import SOM, Chunks
-from somatlas.data import rows
 from somatlas.data import table as tables
+from somatlas.data import table_rows
 
 import simulated_gpu
 
@@ -50,7 +50,7 @@ FORMS = {
 @pytest.mark.parametrize("resident", [0, 2**27])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_map(form, resident, monkeypatch):
-    monkeypatch.setattr(rows, "spare_bytes", lambda _: resident)
+    monkeypatch.setattr(table_rows, "spare_bytes", lambda _: resident)
     for params in ({"scale": "robust"}, {"metric": "cosine"}):
         som, expected = SOM(**params).fit(FORMS[form]), SOM(**params).fit(X)
         assert_allclose(som.codebook_, expected.codebook_, atol=1e-12)

@@ -1,5 +1,7 @@
 """Every search gives the neurons of a plain float64 statement of the metrics."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from somatlas import SOM
-from somatlas.search import fused
+from somatlas.search.cpu import fused
 
 import reference
 from reference import HARD_NUMBERS
@@ -22,7 +24,7 @@ def served(metric, backend):
 
 
 def best_two(som, X):
-    with som._query(X) as (search, rows):
+    with som.map_.searching(X) as (search, rows):
         matches = search.match(rows.read(slice(0, len(X))), second=True)
     return np.stack([matches.best, matches.second])
 
@@ -168,8 +170,18 @@ def test_faiss_says_what_it_cannot_serve(monkeypatch):
 def test_pruning_is_chosen_only_where_it_pays(rng):
     sheet, noise = rng.random((9000, 2)) @ rng.random((2, 40)), rng.normal(size=(9000, 40))
     for X, pays in ((sheet, True), (noise, False)):
-        with SOM((40, 40)).fit(X)._query(X) as (search, _):
+        with SOM((40, 40)).fit(X).map_.searching(X) as (search, _):
             assert search._pruning_pays(X, 2) == pays
+
+
+def test_a_query_on_a_large_smooth_map_scores_few_of_its_tiles(rng, monkeypatch):
+    X = rng.random((9000, 2)) @ rng.random((2, 40))
+    som, match, scored = SOM((40, 40)).fit(X), fused.match_kernel.match, []
+    monkeypatch.setattr(
+        fused.match_kernel, "match", lambda *job: scored.append(match(*job)) or scored[-1]
+    )
+    som.predict(X)
+    assert 0 < sum(scored) < 0.3 * len(X) * 1600 / fused.LANES
 
 
 @given(d=st.integers(16, 400), noise=st.floats(-6, 0), seed=st.integers(0, 999))
@@ -178,4 +190,22 @@ def test_sixteen_bit_screening_keeps_every_near_tie(d, noise, seed):
     centres = rng.normal(size=(60, d)) * rng.lognormal(size=d)
     X, W = (centres[rng.integers(60, size=n)] + rng.normal(0, 10**noise, (n, d)) for n in (99, 180))
     expected = cdist(X, W).argsort(axis=1)[:, :2].T
-    assert_array_equal(best_two(SOM.from_codebook(W.reshape(12, 15, d)), X), expected)
+    with mock.patch.object(fused, "HAS_INTEGER_PRODUCT", True):
+        assert_array_equal(best_two(SOM.from_codebook(W.reshape(12, 15, d)), X), expected)
+
+
+def test_the_sixteen_bit_screen_makes_the_shortlist(rng, monkeypatch):
+    """With its table in the wrong order, a search that relies on it finds the wrong neurons."""
+    monkeypatch.setattr(fused, "HAS_INTEGER_PRODUCT", True)
+    W = rng.normal(size=(12, 16, 40))
+    with SOM.from_codebook(W).map_.searching(W.reshape(-1, 40)) as (search, rows):
+        chunk, tiles = rows.read(slice(0, 192)), search._tiling.integers[:-1]
+        assert_array_equal(search.match(chunk).best, np.arange(192))
+        tiles[:] = np.roll(tiles, 1, axis=0)
+        assert (search.match(chunk).best.numpy() != np.arange(192)).mean() > 0.9
+
+
+def test_the_sixteen_bit_screen_is_on_where_the_cpu_has_its_instruction():
+    from numba.core.codegen import get_host_cpu_features
+
+    assert ("+avx512vnni" in get_host_cpu_features()) == fused.HAS_INTEGER_PRODUCT

@@ -18,11 +18,11 @@ from scipy.spatial.distance import cdist
 
 from somatlas import SOM
 from somatlas.data.rows import Chunk
+from somatlas.distances import DISTANCES, Scaling
 from somatlas.grid import Grid
-from somatlas.metrics import Metric
-from somatlas.search import tensor_cores
-from somatlas.search.brute import BruteSearch
-from somatlas.search.tensor_cores import TritonSearch, usable
+from somatlas.search.cuda import tensor_cores
+from somatlas.search.cuda.tensor_cores import TritonSearch, usable
+from somatlas.search.shortlist import ShortlistSearch
 from somatlas.training import loop, trainers
 
 import reference
@@ -54,7 +54,7 @@ def prepared(X, codebook, metric="euclidean", weights=None, device=DEVICE):
     rows, prototypes = (torch.as_tensor(a, device=device) for a in (X, codebook))
     ones = torch.ones(X.shape[1], dtype=torch.float64, device=device)
     weights = ones if weights is None else torch.as_tensor(weights, device=device).double()
-    metric = Metric.build(metric, weights, 0 * ones, ones)
+    metric = DISTANCES[metric](Scaling(weights, 0 * ones, ones))
     prototypes = metric.prepare_codebook(prototypes.double().flatten(0, 1))
     chunk = Chunk(slice(0, len(X)), rows, None, bool(np.isnan(X).any()))
     search = TritonSearch(Grid(codebook.shape[:2]), metric, prototypes, len(X))
@@ -194,7 +194,7 @@ class TestKernels:
 
     @pytest.mark.parametrize("params", [{}, {"algorithm": "minibatch", "batch_size": 16}])
     def test_a_fit_equals_the_torch_fit(self, params, rng, monkeypatch):
-        tallies = {BruteSearch: [], TritonSearch: []}
+        tallies = {ShortlistSearch: [], TritonSearch: []}
 
         def fit(search):
             class Recorded(search):
@@ -281,7 +281,7 @@ def test_nothing_waits_for_the_device(metric, monkeypatch):
     monkeypatch.setattr(TritonSearch, "_check_variant", lambda *_: None)  # only a first call waits
     meta = torch.device("meta")
     ones = torch.ones(3, dtype=torch.float64, device=meta)
-    built = Metric.build(metric, ones, ones, ones)
+    built = DISTANCES[metric](Scaling(ones, ones, ones))
     search = TritonSearch(Grid(SHAPE), built, ones.expand(NEURONS, 3), 7)
     chunk = Chunk(slice(0, 7), ones.expand(7, 3), None, gaps=metric != "cosine")
     assert [part.shape for part in search.match(chunk, second=True)] == [(7,)] * 3
@@ -289,7 +289,7 @@ def test_nothing_waits_for_the_device(metric, monkeypatch):
 
 def test_without_triton_one_warning_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.delitem(sys.modules, "somatlas.search.triton_kernels", raising=False)
+    monkeypatch.delitem(sys.modules, "somatlas.search.cuda.triton_kernels", raising=False)
     with pytest.warns(RuntimeWarning, match="torch search.*triton") as caught:  # noqa: SIM117
         with ThreadPoolExecutor(4) as pool:
             assert not any(pool.map(usable, [CPU] * 8))
@@ -334,6 +334,6 @@ def test_each_compilation_is_checked_on_its_first_rows(rng, monkeypatch):
 
     tensor_cores._verdicts[DEVICE] = True
     monkeypatch.setattr(tensor_cores, "_checked", set())
-    monkeypatch.setattr(TritonSearch, "_match", wrong)
+    monkeypatch.setattr(TritonSearch, "match_with_kernels", wrong)
     with pytest.warns(RuntimeWarning, match="disagree"):
         assert_follows_the_reference(rng.normal(size=(5, 3)), rng.normal(size=(*SHAPE, 3)))

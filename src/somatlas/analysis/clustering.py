@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,10 +20,13 @@ from somatlas.analysis.cluster_scores import (
     silhouettes,
 )
 from somatlas.analysis.one_thread import on_this_thread
+from somatlas.analysis.portraits import means_and_shifts
 from somatlas.analysis.ward import ONE_BY_ONE, ward
-from somatlas.data.parameters import Reader
+from somatlas.data.parameters import Parameters
+from somatlas.data.stream import read_in_order
+from somatlas.data.stream_rows import open_rows
+from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Grid, Indices
-from somatlas.training.trained import Trained
 
 METHODS = ("kmeans", "gmm", "hdbscan", "ward")
 FEATURE_SPACES = ("weights", "positions", "combined")
@@ -38,7 +41,7 @@ class _RowLabels:
         if clustering is None:
             raise AttributeError("labels")  # tells dataclass that the field has no default
         if clustering.som is not None:
-            clustering.som._require_labels_in_order("the clusters' labels", "Call predict(X)")
+            clustering.som.ordered_labels("the clusters' labels", "Call predict(X)")
         labels: Indices = vars(clustering)["labels"]
         return labels
 
@@ -74,6 +77,8 @@ class Clustering:
         What each neuron counted for.
     """
 
+    METHODS: ClassVar[tuple[str, ...]] = METHODS
+
     method: str
     neuron_labels: Indices
     n_clusters: int
@@ -82,12 +87,42 @@ class Clustering:
     connectedness: Floats
     silhouettes: Floats
     neuron_weights: Floats
-    som: Any  # the map as it was, whatever it has learned since
+    som: FittedMap  # the map as it was, whatever it has learned since
     labels: _RowLabels = _RowLabels()
 
     def predict(self, X: Any) -> Any:
-        """Return the cluster of each row of `X`."""
+        """Return the cluster of each row of `X`.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n,)
+        """
         return clusters_of(self.neuron_labels, self.som.predict(X))
+
+    def describe(self, X: Any) -> Any:
+        """Return each cluster's "mean" of each "feature" of its rows in `X`, and its "shift".
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        polars.DataFrame
+        """
+        import polars as pl
+
+        labels, names = self.labels.copy(), self.som.schema.names
+        labels[self.som.gross_outliers] = -2  # they would decide every mean
+        rows = open_rows(read_in_order(X, "the clusters' labels"), "cpu")
+        means, shifts = means_and_shifts(rows, labels, self.som.codebook[0, 0].copy())
+        clusters = np.arange(len(means)).repeat(len(names))
+        columns = {"cluster": clusters, "feature": names * len(means)}
+        return pl.DataFrame(columns | {"mean": means.ravel(), "shift": shifts.ravel()})
 
     def __repr__(self) -> str:
         return f"Clustering(method={self.method!r}, n_clusters={self.n_clusters})"
@@ -132,7 +167,7 @@ class _Neurons:
 
 
 class ClusterFinder:
-    """Cuts the neurons of `trained`, the state of `som`, in several ways, and each way once.
+    """Cuts the neurons of a map in several ways, and each way once.
 
     `options` go to scikit-learn.
     """
@@ -140,22 +175,21 @@ class ClusterFinder:
     @on_this_thread()
     def __init__(
         self,
-        som: Any,
-        trained: Trained,
-        feature_space: str,
-        weighting: str,
+        fitted: FittedMap,
+        feature_space: str = "weights",
+        weighting: str = "hits",
         random_state: Any = 0,
         **options: Any,
     ) -> None:
-        read = Reader({"feature_space": feature_space, "weighting": weighting})
+        read = Parameters(feature_space=feature_space, weighting=weighting)
         self._neurons = _place_neurons(
-            trained,
+            fitted,
             read.choice("feature_space", FEATURE_SPACES),
             read.choice("weighting", WEIGHTINGS),
         )
         if isinstance(random_state, np.random.Generator):  # which scikit-learn does not take
             random_state = int(random_state.integers(2**31))
-        self._som, self._trained, self._seed, self._options = som, trained, random_state, options
+        self._fitted, self._seed, self._options = fitted, random_state, options
         self._found: dict[tuple[str, int], Indices] = {}
 
     @on_this_thread()
@@ -166,7 +200,8 @@ class ClusterFinder:
         max_clusters: int = MAX_CLUSTERS,
     ) -> Clustering:
         """Return `n_clusters` clusters, or the clearest number of them."""
-        read, neurons = Reader(locals()), self._neurons
+        neurons = self._neurons
+        read = Parameters(method=method, n_clusters=n_clusters, max_clusters=max_clusters)
         max_clusters, method = read.whole("max_clusters", 2), read.choice("method", METHODS)
         n_clusters = read.whole("n_clusters", 1, None)
         if method != "hdbscan":
@@ -180,12 +215,12 @@ class ClusterFinder:
                 "hdbscan finds the number of clusters itself. Leave n_clusters=None, or use "
                 "method='ward'."
             )
-        return _describe(self._som, self._trained, neurons, method, labels)
+        return _describe(self._fitted, neurons, method, labels)
 
     @on_this_thread()
     def inertias(self, method: str, max_clusters: int = MAX_CLUSTERS) -> Floats:
         """Return the inertia of ``cluster(method, k)`` for k = 1, 2 and so on."""
-        read, neurons = Reader(locals()), self._neurons
+        read, neurons = Parameters(method=method, max_clusters=max_clusters), self._neurons
         if read.choice("method", METHODS) == "hdbscan":
             raise ValueError("hdbscan finds the number of clusters itself, so it has no elbow.")
         counts = range(1, min(read.whole("max_clusters", 1), neurons.distinct) + 1)
@@ -218,15 +253,14 @@ class ClusterFinder:
         return (labels[neurons.nearest_held] for labels in found)
 
 
-def _place_neurons(trained: Trained, feature_space: str, weighting: str) -> _Neurons:
+def _place_neurons(fitted: FittedMap, feature_space: str, weighting: str) -> _Neurons:
     """Place each neuron at its rows' mean, since its prototype leans toward other clusters."""
-    grid, metric, memory = trained.grid, trained.metric, trained.memory
-    weights = memory.hits.numpy()
+    grid, weights = fitted.grid, fitted.stats.hits.numpy()
     weights = weights if weighting == "hits" else (weights > 0).astype(np.float64)
-    means = trained.row_means()
+    means = fitted.row_means()
     parts = []
     if feature_space != "positions":
-        parts.append((means * metric.named("euclidean").gain).numpy())
+        parts.append((means * fitted.schema.scaling.gain).numpy())
     if feature_space != "weights":
         parts.append(grid.unrolled(grid.positions))
     parts = [part - np.average(part, axis=0, weights=weights) for part in parts]
@@ -276,9 +310,7 @@ def _clearest(neurons: _Neurons, candidates: list[Indices]) -> Indices:
     return max(candidates, key=clarity)
 
 
-def _describe(
-    som: Any, trained: Trained, neurons: _Neurons, method: str, labels: Indices
-) -> Clustering:
+def _describe(fitted: FittedMap, neurons: _Neurons, method: str, labels: Indices) -> Clustering:
     grid, count = neurons.grid, int(labels.max()) + 1
     members = neurons.occupied & (labels >= 0)
     points, weights = neurons.points[members], neurons.weights[members]
@@ -292,17 +324,21 @@ def _describe(
         scores |= dispersion_scores(points, weights, labels[members])
         scores["silhouette"] = float(np.average(widths[members], weights=weights))
         scores["connectedness"] = float(connected.mean())
-    totals = torch.from_numpy(cluster_sums(labels, trained.memory.totals.numpy(), count))
-    d = trained.prototypes.shape[1]
+    sums, masses = (
+        cluster_sums(labels, part.numpy(), count)
+        for part in (fitted.stats.values, fitted.stats.weights)
+    )
     return Clustering(
         method=method,
         neuron_labels=labels.reshape(grid.shape),
-        labels=clusters_of(labels, trained.labels),
+        labels=clusters_of(labels, fitted.labels),
         n_clusters=count,
-        centers=trained.metric.restore_codebook(totals[:, :d] / totals[:, d:]).numpy(),
+        centers=fitted.distance.restore_codebook(
+            torch.from_numpy(sums) / torch.from_numpy(masses)
+        ).numpy(),
         scores=scores,
         connectedness=connected,
         silhouettes=widths.reshape(grid.shape),
         neuron_weights=neurons.weights.reshape(grid.shape).copy(),
-        som=som,
+        som=fitted,
     )

@@ -11,11 +11,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
-from somatlas.analysis.maps import adjacency
-from somatlas.data.devices import as_tensor, scratch_cells
+from somatlas.analysis.maps import adjacency, neighbor_distances
 from somatlas.data.rows import Chunk, Rows
 from somatlas.grid import Floats, Indices
-from somatlas.metrics import Metric
 from somatlas.search.contract import Matches, Search, error_sums, mean_errors
 from somatlas.search.sweep import chunk_size
 
@@ -50,7 +48,7 @@ class Pairs(NamedTuple):
     def of(cls, search: Search, chunk: Chunk, matches: Matches) -> Pairs:
         """Count the rows of a chunk."""
         paired = matches.second >= 0
-        weights = torch.ones_like(matches.distance) if chunk.weights is None else chunk.weights
+        weights = torch.ones_like(matches.distances) if chunk.weights is None else chunk.weights
         mass, best, second = (t[paired].cpu().numpy() for t in (weights, *matches[:2]))
         table = csr_array((mass, (best, second)), (search.grid.n_neurons,) * 2)
         return cls(error_sums(search.grid, chunk, matches), table)
@@ -67,25 +65,12 @@ class Pairs(NamedTuple):
         return (distance + paths) / weight if weight else np.nan
 
 
-def neighbor_distances(metric: Metric, prototypes: Tensor, neighbors: Indices) -> Tensor:
-    """Return the distance from each prototype to each of its `neighbors`, NaN for padding."""
-    index = as_tensor(neighbors, prototypes.device)
-    step = max(
-        scratch_cells(prototypes.device) // (prototypes.shape[1] * max(index.shape[1], 1)), 1
-    )
-    parts = [
-        metric.distance(own[:, None], prototypes[others], gaps=False)
-        for own, others in zip(prototypes.split(step), index.split(step), strict=True)
-    ]
-    return torch.cat(parts).masked_fill_(index < 0, torch.nan)
-
-
 def path_lengths(search: Search, sources: Indices, targets: Indices) -> Floats:
     """Return the shortest paths between neurons, stepping between adjacent prototypes."""
     adjacent, n_neurons = search.grid.adjacent, search.grid.n_neurons
-    steps = neighbor_distances(search.metric, search.prototypes, adjacent).cpu().numpy()
+    steps = neighbor_distances(search.distance, search.prototypes, adjacent).cpu().numpy()
     lengths = np.full(len(sources), np.inf)
-    if not search.metric.angular:  # by the triangle inequality, no detour beats a single step
+    if search.distance.obeys_triangle_inequality:  # then no detour beats a single step
         pair, side = np.nonzero(adjacent[sources] == targets[:, None])
         lengths[pair] = steps[sources[pair], side]
     if not np.isinf(lengths).any():

@@ -9,8 +9,8 @@ from torch import Tensor
 from somatlas.analysis.retrieval import RowIndex, query_chunk_size, retrieve_neurons
 from somatlas.data.devices import CHUNK_CELLS, CPU, as_tensor
 from somatlas.data.rows import Chunk, Rows
+from somatlas.distances import Distance
 from somatlas.grid import Floats, Indices
-from somatlas.metrics import Metric
 from somatlas.search.contract import Search
 
 _CANDIDATES = 4  # rows retrieved for each neighbour kept
@@ -33,8 +33,8 @@ def predict_locally(
     `history` has no gaps. A query's model leaves out the features that the query lacks, so that
     what they would have explained counts toward the error.
     """
-    metric = search.metric.to(CPU)
-    gain = metric.named("euclidean").gain
+    distance = search.distance.to(CPU)
+    gain = distance.scaling.gain
     past, outcomes = as_tensor(history, CPU), as_tensor(targets, CPU)
     count = min(n_neighbors, len(history))
     wanted = _CANDIDATES * count
@@ -56,7 +56,7 @@ def predict_locally(
         for start in range(0, len(found), step):
             part = found[start : start + step]
             nearest, distances = _nearest_rows(
-                metric, queries[part], past, index, neurons[part], count
+                distance, queries[part], past, index, neurons[part], count
             )
             offsets = (past[nearest] - values[part, None]).mul_(gain).nan_to_num_(0.0)
             result[part] = _ridge(offsets, outcomes[nearest], distances, alpha, steepness)
@@ -69,7 +69,7 @@ def predict_locally(
 
 
 def _nearest_rows(
-    metric: Metric, queries: Tensor, past: Tensor, index: RowIndex, neurons: Indices, count: int
+    distance: Distance, queries: Tensor, past: Tensor, index: RowIndex, neurons: Indices, count: int
 ) -> tuple[Tensor, Tensor]:
     """Return the `count` nearest among the rows of each query's `neurons`, and their distances."""
     sizes = index.counts[neurons].sum(axis=1)
@@ -80,12 +80,12 @@ def _nearest_rows(
         span = slice(start, start + step)
         flat, lengths = map(torch.from_numpy, index.rows_of(neurons[span]))
         own = queries[span].repeat_interleave(lengths, dim=0)
-        costs = metric.cost(own, metric.prepare_codebook(past.index_select(0, flat)), gaps)
+        costs = distance.cost(own, distance.prepare_codebook(past.index_select(0, flat)), gaps)
         filled = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
         table = costs.new_full(filled.shape, torch.inf).masked_scatter_(filled, costs)
         least, place = table.topk(count, dim=1, largest=False)
         starts = lengths.cumsum(0) - lengths
-        parts.append((flat[starts[:, None] + place], least.sqrt() if metric.squared else least))
+        parts.append((flat[starts[:, None] + place], distance.as_length(distance.finish(least))))
     nearest, distances = zip(*parts, strict=True)
     return torch.cat(nearest), torch.cat(distances)
 

@@ -6,14 +6,51 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
 from scipy.stats import rankdata
+from torch import Tensor
 
+from somatlas.data.devices import as_tensor, scratch_cells
+from somatlas.data.parameters import Parameters
+from somatlas.data.table import Table
 from somatlas.data.targets import read_labels, read_targets
+from somatlas.distances import Distance
+from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Grid, Indices
+from somatlas.resources import own_threads
 
 KINDS = ("distance", "hit", "component", "classification", "metric", "score", "rank")
 REDUCTIONS = ("mean", "std", "median", "min", "max")
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "component": {"feature": None},
+    "metric": {"reduction": "mean"},
+    "rank": {"by": "mean"},
+}
+
+
+@own_threads()
+def build_map(fitted: FittedMap, kind: str, X: Any, y: Any, **options: Any) -> Any:
+    """Return a value for each neuron, in the shape of the grid; see `SOM.build_map`."""
+    grid, defaults = fitted.grid, _OPTIONS.get(Parameters(kind=kind).choice("kind", KINDS), {})
+    if unknown := sorted(options.keys() - defaults.keys()):
+        raise TypeError(f"The {kind!r} map takes no option {unknown[0]!r}.")
+    options = defaults | options
+    values: Any
+    if kind == "component":
+        values = fitted.codebook[..., fitted.schema.index(options["feature"])].ravel().copy()
+    elif kind == "distance":
+        steps = neighbor_distances(fitted.distance, fitted.prototypes(), grid.adjacent)
+        values = steps.nanmean(dim=1).numpy()
+    else:
+        labels = fitted.neurons_of(X, with_y=y is not None and kind != "hit")
+        values = summarise(grid, kind, labels, y, **options)
+    values = values.reshape(*grid.shape, *values.shape[1:])
+    return (
+        values
+        if kind == "classification"
+        else Table(getattr(X, "source", None), values).result(torch.from_numpy(values))
+    )
 
 
 def summarise(grid: Grid, kind: str, labels: Indices, y: Any = None, **options: Any) -> Any:
@@ -103,6 +140,19 @@ def majority(grid: Grid, labels: Indices, codes: Indices, n_classes: int) -> Ind
     # Under one vote in all, and only for the classes that the neuron has.
     votes = counts + around.multiply(counts > 0) / (around.max() + 1)
     return np.where(np.diff(counts.indptr) > 0, votes.argmax(axis=1), -1).astype(np.int64)
+
+
+def neighbor_distances(distance: Distance, prototypes: Tensor, neighbors: Indices) -> Tensor:
+    """Return the distance from each prototype to each of its `neighbors`, NaN for padding."""
+    index = as_tensor(neighbors, prototypes.device)
+    step = max(
+        scratch_cells(prototypes.device) // (prototypes.shape[1] * max(index.shape[1], 1)), 1
+    )
+    parts = [
+        distance.measure(own[:, None], prototypes[others], gaps=False)
+        for own, others in zip(prototypes.split(step), index.split(step), strict=True)
+    ]
+    return torch.cat(parts).masked_fill_(index < 0, torch.nan)
 
 
 def adjacency(grid: Grid, lengths: Floats | None = None) -> Any:

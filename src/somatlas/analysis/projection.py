@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.analysis.errors import neighbor_distances
+from somatlas.analysis.maps import neighbor_distances
 from somatlas.data.devices import as_tensor, scratch_cells
 from somatlas.data.rows import Chunk, Rows
 from somatlas.resources import require_memory
@@ -21,15 +21,9 @@ def look_up(table: Tensor, labels: Tensor) -> Tensor:
     return table[labels].masked_fill_((labels < 0)[:, None], torch.nan)
 
 
-def bmu_distances(search: Search, rows: Rows, labels: Tensor | None = None) -> Tensor:
-    """Return each row's distance to its BMU, writing the BMUs to `labels` if it is given."""
-
-    def measure(chunk: Chunk, matches: Matches) -> Tensor:
-        if labels is not None:
-            labels[chunk.span].copy_(matches.best)
-        return _distances(search, chunk, matches.best)
-
-    return per_row(search, rows, measure)
+def bmu_distances(search: Search, rows: Rows) -> Tensor:
+    """Return each row's distance to its BMU."""
+    return per_row(search, rows, lambda chunk, matches: _distances(search, chunk, matches.best))
 
 
 def distances_to(search: Search, rows: Rows, labels: Tensor) -> Tensor:
@@ -41,13 +35,16 @@ def distances_to(search: Search, rows: Rows, labels: Tensor) -> Tensor:
 
 def _distances(search: Search, chunk: Chunk, neurons: Tensor) -> Tensor:
     """Measure afresh, to be the same to the last bit whichever search found the `neurons`."""
-    metric, costs = search.metric, search.costs(chunk.values, chunk.gaps, neurons[:, None])[:, 0]
-    return metric.finish(costs, metric.coverage(chunk.values) if chunk.gaps else None)
+    distance, costs = (
+        search.distance,
+        search.costs(chunk.values, chunk.gaps, neurons[:, None])[:, 0],
+    )
+    return distance.finish(costs, distance.scaling.coverage(chunk.values) if chunk.gaps else None)
 
 
 def all_distances(search: Search, rows: Rows) -> Tensor:
     """Return the distance from every row to every neuron."""
-    metric, prototypes = search.metric, search.prototypes
+    distance, prototypes = search.distance, search.prototypes
     n_neurons = len(prototypes)
     require_memory(
         8 * len(rows) * n_neurons,
@@ -56,19 +53,15 @@ def all_distances(search: Search, rows: Rows) -> Tensor:
     )
 
     def measure(chunk: Chunk) -> Tensor:
-        coverage = metric.coverage(chunk.values)[:, None] if chunk.gaps else None
-        return metric.finish(search.costs(chunk.values, chunk.gaps), coverage)
+        coverage = distance.scaling.coverage(chunk.values)[:, None] if chunk.gaps else None
+        return distance.finish(search.costs(chunk.values, chunk.gaps), coverage)
 
     return rows.gather(measure, (n_neurons,), size=max(scratch_cells(rows.device) // n_neurons, 1))
 
 
 def rebuild(search: Search, values: Tensor, best: Tensor) -> Tensor:
     """Return the prototypes `best` in the user's units, as stand-ins for the rows `values`."""
-    metric, prototypes = search.metric, look_up(search.prototypes, best)
-    if metric.angular:  # a direction takes the row's length, over the features that it has
-        length = metric.length(prototypes * ~values.isnan())
-        prototypes *= metric.length(values - metric.origin) / length.where(length > 0, 1.0)
-    return metric.restore_codebook(prototypes)
+    return search.distance.restore_codebook(look_up(search.prototypes, best), values)
 
 
 def reconstruct(search: Search, rows: Rows, gaps_only: bool) -> Tensor:
@@ -91,7 +84,7 @@ def embed(search: Search, rows: Rows) -> Tensor:
     right angles to the map does not affect. The position is the planar offset that best agrees
     with those projections, shortened where it would leave the cell.
     """
-    grid, metric, prototypes = search.grid, search.metric, search.prototypes
+    grid, distance, prototypes = search.grid, search.distance, search.prototypes
     directions, around = grid.compass()
     # An offset o goes the share o @ normals[j] of the way to neighbour j.
     normals = directions / np.square(directions).sum(axis=1, keepdims=True)
@@ -102,19 +95,19 @@ def embed(search: Search, rows: Rows) -> Tensor:
         as_tensor(table, rows.device)
         for table in (normals, solvers, pattern, around, grid.positions)
     )
-    whole_spans = neighbor_distances(metric, prototypes, around)
-    power = 1 if metric.angular else 2  # the cosine distance is a square already
+    whole_spans = neighbor_distances(distance, prototypes, around)
 
     def place(chunk: Chunk, matches: Matches) -> Tensor:
         best, values = matches.best, chunk.values
-        coverage = metric.coverage(values)[:, None] if chunk.gaps else None
-        far = metric.finish(search.costs(values, chunk.gaps, neighbors[best]), coverage)
+        coverage = distance.scaling.coverage(values)[:, None] if chunk.gaps else None
+        far = distance.finish(search.costs(values, chunk.gaps, neighbors[best]), coverage)
         spans = whole_spans[best]
         if chunk.gaps:
-            own = metric.normalize(prototypes[best].masked_fill_(values.isnan(), torch.nan))
-            partial = metric.finish(search.costs(own, True, neighbors[best]), coverage)
+            own = distance.normalize(prototypes[best].masked_fill_(values.isnan(), torch.nan))
+            partial = distance.finish(search.costs(own, True, neighbors[best]), coverage)
             spans = partial.masked_fill_(spans.isnan(), torch.nan)
-        shares = 0.5 + (matches.distance[:, None] ** power - far**power) / (2 * spans**power)
+        near, far, spans = (distance.as_length(d) ** 2 for d in (matches.distances, far, spans))
+        shares = 0.5 + (near[:, None] - far) / (2 * spans)
         shares = shares.nan_to_num_(0.0, 0.0, 0.0).clamp_(-0.5, 0.5)
         offsets = (solver[kind[best]] * shares[:, None]).sum(dim=2)
         overshoot = (offsets @ sides.T).amax(dim=1, keepdim=True) / _CELL_MARGIN

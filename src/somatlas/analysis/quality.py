@@ -11,7 +11,8 @@ from torch import Tensor
 from somatlas.analysis.errors import Pairs
 from somatlas.analysis.projection import embed, rebuild, reconstruct
 from somatlas.data.rows import Chunk, Rows
-from somatlas.data.statistics import moments, survey
+from somatlas.data.statistics import moments, scan
+from somatlas.distances import Euclidean
 from somatlas.search.contract import Search, mean_errors
 from somatlas.search.sweep import chunk_size
 
@@ -20,15 +21,15 @@ _TRUST_ROWS, _TRUST_NEIGHBORS = 2000, 5
 
 def quality(search: Search, rows: Rows) -> dict[str, float]:
     """Return the measures by name."""
-    metric = search.metric
-    euclidean = metric.named("euclidean")
+    scaling = search.distance.scaling
+    euclidean = Euclidean(scaling)
 
     def measure(raw: Chunk) -> tuple[Pairs, Tensor]:
         chunk = raw.prepared(rows.prepare)
         matches = search.match(chunk, second=True)
         values, best = raw.values[matches.best >= 0], matches.best[matches.best >= 0]
         squares = euclidean.cost(values, rebuild(search, values, best), raw.gaps)
-        distances = euclidean.finish(squares, euclidean.coverage(values) if raw.gaps else None)
+        distances = euclidean.finish(squares, scaling.coverage(values) if raw.gaps else None)
         hits = best.bincount(minlength=len(search.prototypes))
         sums = torch.cat([torch.stack([squares.sum(), distances.sum()]), hits])
         return Pairs.of(search, chunk, matches), sums
@@ -39,9 +40,9 @@ def quality(search: Search, rows: Rows) -> dict[str, float]:
     )
     quantization, topographic = mean_errors(pairs.sums)
     residual, distance, hits = sums[0], sums[1], sums[2:]
-    matched = survey(rows, metric.weights > 0).rows
+    matched = scan(rows, scaling.weights > 0).rows
     result = {"quantization_error": quantization}
-    if metric.name != "euclidean":
+    if not isinstance(search.distance, Euclidean):
         result["euclidean_quantization_error"] = (distance / hits.sum()).item()
     total = _total_squares(matched.raw(), euclidean.gain)
     return result | {
@@ -55,26 +56,28 @@ def quality(search: Search, rows: Rows) -> dict[str, float]:
 
 def _total_squares(rows: Rows, gain: Tensor) -> float:
     """Return the sum of squared deviations from the mean, over the values present."""
-    if not rows.n_active:
+    if not rows.count.active:
         return 0.0
-    mean, _ = moments(*survey(rows, gain > 0)[:2])
+    mean, _ = moments(*scan(rows, gain > 0)[:2])
 
-    def measure(chunk: Chunk) -> Tensor:
+    def measure(chunk: Chunk) -> list[Tensor]:
         squares = ((chunk.values - mean) * gain).square_().nansum(dim=1)
-        return squares.sum() if chunk.weights is None else squares @ chunk.weights
+        return [squares.sum() if chunk.weights is None else squares @ chunk.weights]
 
-    return rows.total(measure, ()).item()
+    return rows.total(rows.map(measure), [()])[0].item()
 
 
 def _trustworthiness(search: Search, rows: Rows) -> float:
     """Return how far a row's neighbours under `embed` are its neighbours in the data, 0 to 1."""
     from sklearn.manifold import trustworthiness
 
-    if rows.n_active < 3:
+    if rows.count.active < 3:
         return np.nan
-    sample = rows.sample(_TRUST_ROWS, np.random.default_rng(0)).active()
+    (block,) = rows.sample(_TRUST_ROWS, np.random.default_rng(0)).blocks()
+    sample = block.active()
+    assert isinstance(sample, Rows)
     filled = reconstruct(search, sample, gaps_only=True).to(rows.device)
-    points = search.metric.coordinates(filled).cpu().numpy()
+    apart = search.distance.pairwise(search.distance.prepare_rows(filled)).cpu().numpy()
     places = search.grid.unrolled(embed(search, sample).cpu().numpy())
-    count = min(_TRUST_NEIGHBORS, (len(points) - 1) // 2)
-    return float(trustworthiness(points, places, n_neighbors=count, metric=search.metric.name))
+    count = min(_TRUST_NEIGHBORS, (len(apart) - 1) // 2)
+    return float(trustworthiness(apart, places, n_neighbors=count, metric="precomputed"))

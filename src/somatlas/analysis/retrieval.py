@@ -11,8 +11,11 @@ import torch
 
 from somatlas.analysis.maps import group_order, hits
 from somatlas.data.devices import CHUNK_CELLS, scratch_cells
+from somatlas.data.parameters import Parameters
 from somatlas.data.rows import Chunk
 from somatlas.data.table import Table
+from somatlas.data.targets import as_array
+from somatlas.fitted_map import FittedMap
 from somatlas.grid import Indices
 from somatlas.resources import require_memory
 from somatlas.search.contract import Search
@@ -57,19 +60,44 @@ class RowIndex(NamedTuple):
 
 
 class LazyRowIndex:
-    """Keeps the index of one array of labels from its first use on. It is never pickled."""
+    """Keeps the index of a map's training rows from its first use on. It is never pickled."""
 
-    def __init__(self) -> None:
-        self._kept: tuple[Indices, RowIndex] | None = None
+    _kept: tuple[Indices, RowIndex] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return LazyRowIndex, ()
 
-    def of(self, labels: Indices, n_neurons: int) -> RowIndex:
-        """Return the index of `labels`."""
+    def of(self, fitted: FittedMap, labels: Any) -> RowIndex:
+        """Return the index of the user's `labels`, or by default that of the training rows."""
+        n_neurons = fitted.grid.n_neurons
+        if labels is not None:
+            labels = as_array(labels)
+            whole = labels.ndim == 1 and labels.dtype.kind in "iu"
+            if not whole or labels.min(initial=0) < -1 or labels.max(initial=0) >= n_neurons:
+                raise ValueError(
+                    "labels must be this map's neuron for each row: som.predict(history)."
+                )
+            return RowIndex.of(labels.astype(np.int64, copy=False), n_neurons)
+        if not len(fitted.labels):
+            raise ValueError("This map has seen no rows. Pass labels=som.predict(history).")
+        labels = fitted.ordered_labels("row numbers", "Pass labels=som.predict(history)")
         if self._kept is None or self._kept[0] is not labels:
             self._kept = labels, RowIndex.of(labels, n_neurons)
         return self._kept[1]
+
+
+def collect_samples(
+    fitted: FittedMap, queries: Table, index: RowIndex, mode: str, order: int, min_samples: int
+) -> list[Any]:
+    """Return the numbers of the rows in `index` that each query retrieves."""
+    read = Parameters(retrieval_mode=mode, neighborhood_order=order, min_samples=min_samples)
+    order, min_samples = read.whole("neighborhood_order", 0), read.whole("min_samples", 0)
+    if read.choice("retrieval_mode", MODES) != "bmu_neighborhood_knn":
+        order, min_samples = 0 if mode == "bmu_only" else order, 0
+    size = query_chunk_size(order, min_samples, fitted.grid.n_neurons)
+    with fitted.searching(queries) as (search, rows):
+        lines = rows.map(lambda c: retrieve_neurons(search, c, index, order, min_samples), size)
+        return _collect_rows(index, lines, queries)
 
 
 def retrieve_neurons(
@@ -104,7 +132,7 @@ def retrieve_neurons(
     return np.concatenate([neurons, further], axis=1)
 
 
-def collect_rows(index: RowIndex, blocks: Iterable[Indices], queries: Table) -> list[Any]:
+def _collect_rows(index: RowIndex, blocks: Iterable[Indices], queries: Table) -> list[Any]:
     """Return the row numbers of each line of neurons in `blocks`, in the kind of the `queries`."""
     kept, n_bytes = [], 0
     for neurons in blocks:

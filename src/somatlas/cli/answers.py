@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from somatlas import HierarchicalSOM, JITLRegressor, SOMClassifier, SOMOutlierDetector
-from somatlas.grid import Indices
-from somatlas.plot.classes import named_classes
 
 
-def answers(model: Any, X: Any, neurons: Indices) -> dict[str, pl.Series]:
+def answers(model: Any, X: Any, neurons: NDArray[np.int64]) -> dict[str, pl.Series]:
     """Return what `model` knows of the rows `X` besides their `neurons`; a plain map, nothing."""
     if isinstance(model, JITLRegressor):
         found = _predictions(model, X)
@@ -38,15 +37,15 @@ def _predictions(model: JITLRegressor, X: Any) -> dict[str, Any]:
     means, stds = (part.reshape(len(X), -1).T for part in model.predict(X, return_std=True))
     found: dict[str, Any] = {}
     for number, (mean, std) in enumerate(zip(means, stds, strict=True), 1):
-        suffix = f"_{number}" * (len(means) > 1)
+        suffix = f"_{number}" if len(means) > 1 else ""
         found |= {f"prediction{suffix}": mean, f"std{suffix}": std}
     return found
 
 
 def _classes(model: SOMClassifier, X: Any) -> dict[str, Any]:
-    names, codes = named_classes(model.classes_, len(model.classes_))
+    names = [f"{each:.15g}" if isinstance(each, float) else str(each) for each in model.classes_]
     shares = model.predict_proba(X)
-    winners = pl.Series(names).gather(codes[shares.argmax(axis=1)])
+    winners = pl.Series(names).gather(shares.argmax(axis=1))
     return {"class": winners, "probability": shares.max(axis=1)}
 
 
@@ -56,5 +55,5 @@ def _outliers(model: SOMOutlierDetector, X: Any) -> dict[str, Any]:
     return {
         "outlier": model.predict(X) < 0,
         "outlier_score": np.fmax.reduce(deviations, axis=1),
-        "outlier_feature": pl.Series(model.som_._feature_names()).gather(worst),
+        "outlier_feature": pl.Series(model.som_.map_.schema.names).gather(worst),
     }

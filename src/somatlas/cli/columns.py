@@ -10,13 +10,9 @@ from typing import NamedTuple
 import polars as pl
 
 from somatlas.cli.features import IN_DAYS, Features
-from somatlas.cli.survey import Profile, distinct, survey
-from somatlas.plot.canvas import MOST_CLASSES
-from somatlas.tables import Table
-from somatlas.tables.cells import labels
-from somatlas.tables.options import Mask
-from somatlas.tables.readings import Column
-from somatlas.tables.spelling import is_named_as_date, name_words
+from somatlas.cli.profiles import Profile, distinct, profile_columns
+from somatlas.plot import MOST_CLASSES
+from somatlas.tables import Column, Mask, Table, is_named_as_date, labels, name_words
 
 _ID_NAME = re.compile(
     r"(.* )?(id|uid|uuid)|id (number|no|nr)|index|idx|row|row (number|no|nr|name)|"
@@ -59,7 +55,7 @@ def select_features(
         candidates[name + IN_DAYS * (column.kind == "date")] = name
     table.require_readable(candidates.values())
     features = Features(table, candidates, chosen)
-    profiles = survey(features)
+    profiles = profile_columns(features)
     for feature, name in candidates.items():
         alone = replace(features, columns={feature: name})
         if name not in forced and (reason := _reason_by_values(name, alone, profiles[feature])):
@@ -143,7 +139,7 @@ def _reason_by_values(name: str, alone: Features, values: Profile) -> str | None
         return None
     if not alone.chosen.all():  # row numbers run on in the whole table only
         alone = Features.of_all_rows(alone.table, alone.columns)
-        values = survey(alone)[name] if values.rising else values
+        values = profile_columns(alone)[name] if values.rising else values
     if values.count >= (5 if values.rising else 20) and values.runs_without_gap(alone):
         return "a row number"
     # "NO" is also a gas, and "number" may end the name of a count: those must never repeat.

@@ -12,19 +12,14 @@ from typing import Any
 
 import polars as pl
 
-from somatlas import SOM, SOMClustering, load
-from somatlas.analysis.clustering import METHODS
+from somatlas import SOM, Clustering, SOMClustering, load
 from somatlas.cli import folder, pictures, report, results
-from somatlas.cli.clusters import portray
 from somatlas.cli.columns import read_target, select_features
 from somatlas.cli.console import say
 from somatlas.cli.features import IN_DAYS, Features, find_column, rows_where
-from somatlas.data.parameters import Reader
-from somatlas.data.statistics import SCALES
 from somatlas.files import replacing
-from somatlas.plot.gallery import FORMATS
-from somatlas.tables import Options, Table
-from somatlas.tables.readings import Reading
+from somatlas.plot import FORMATS
+from somatlas.tables import Options, Reading, Table
 
 _PATIENCE = 2.0  # seconds before each step is announced
 
@@ -60,10 +55,9 @@ def fit(
     **reading: Any,
 ) -> None:
     """Map a table."""
-    read = Reader({f"--{name}": value for name, value in locals().items()})
-    read.choice("--method", METHODS)
-    read.choice("--format", FORMATS)
-    read.choice("--scale", (*SCALES, "none"))
+    _require_choice("--method", method, Clustering.METHODS)
+    _require_choice("--format", format, FORMATS)
+    _require_choice("--scale", scale, ("standard", "minmax", "robust", "none"))
     som = SOM(
         _parse_shape(shape),
         topology=topology,
@@ -168,7 +162,7 @@ def _map_and_write(
         start = time.perf_counter()
         som, found = model.fit(features).som_, model.clustering_
         report.describe_map(model, features, time.perf_counter() - start)
-        report.describe_clusters(model, portraits := portray(features, found))
+        report.describe_clusters(model, portraits := found.describe(features))
         step("Writing the model and the tables")
         model.table_reading_ = features.table.memory(features.columns.values())
         model.save(draft / "model.som")
@@ -185,6 +179,11 @@ def _map_and_write(
     tables = "rows.csv, neurons.csv, clusters.csv"
     say(f"Wrote model.som, {tables}, {len(figures)} figures and map.html to {out}")
     say(f"Open {out / 'map.html'} in a browser to explore the map.")
+
+
+def _require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
 
 def _parse_shape(text: str) -> tuple[int, int] | str:

@@ -9,10 +9,7 @@ from difflib import get_close_matches
 import numpy as np
 import polars as pl
 
-from somatlas.tables import Table
-from somatlas.tables.batches import Batch
-from somatlas.tables.options import Mask
-from somatlas.tables.spelling import listed, plain
+from somatlas.tables import Batch, Mask, Table, listed, plain
 
 IN_DAYS = " (days since 1970)"
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from somatlas import plot
-from somatlas.plot.gallery import FORMATS
+from somatlas.plot import FORMATS
 
 _FIGURES, _SUFFIXES = "|".join(plot.__all__), "|".join(FORMATS)
 _OURS = re.compile(

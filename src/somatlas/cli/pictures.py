@@ -6,13 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from somatlas import SOM, Clustering, explore, plot
 from somatlas.cli.console import say
 from somatlas.cli.features import Features
-from somatlas.data.table import read_table
-from somatlas.grid import Indices
-from somatlas.plot.inputs import PlacedRows
 
 MOST_ROWS = 1_000_000
 _MOST_VALUES = 20_000_000
@@ -30,8 +28,8 @@ def draw(
     """Write map.html and the figures of the rows that `som` was fitted on; return the figures."""
     total = len(som.labels_)
     places = _even_sample(total, min(total, MOST_ROWS, _MOST_VALUES // len(features.columns)))
-    table, hits = read_table(_take(features, places)), som.build_map("hit").ravel()
-    rows = PlacedRows(
+    table, hits = _take(features, places), som.build_map("hit").ravel()
+    rows = plot.PlacedRows(
         table, som.labels_[places], hits, total, np.flatnonzero(features.chosen)[places]
     )
     columns = [
@@ -46,13 +44,13 @@ def draw(
     return figures
 
 
-def _even_sample(total: int, count: int) -> Indices:
+def _even_sample(total: int, count: int) -> NDArray[np.int64]:
     """Return a row from each of `count` stretches: a random one, as rows may come in cycles."""
     edges = np.arange(count + 1) * total // count
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
-def _take(features: Features, places: Indices) -> pl.DataFrame:
+def _take(features: Features, places: NDArray[np.int64]) -> pl.DataFrame:
     parts, start = [], 0
     for batch in features:
         first, last = places.searchsorted([start, start + len(batch)])

@@ -5,14 +5,17 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Collection
 
+import numpy as np
+import polars as pl
+
 from somatlas import SOMClustering
-from somatlas.cli.clusters import Portraits
 from somatlas.cli.columns import Selection
 from somatlas.cli.console import say
 from somatlas.cli.features import Features
-from somatlas.tables.spelling import listed
+from somatlas.tables import listed
 
 _MOSTLY_EMPTY = 0.8
+_NOTABLE = 0.5  # standard deviations, for a third feature to be worth naming
 
 
 def describe_table(selection: Selection, also_read: Collection[str]) -> None:
@@ -52,9 +55,9 @@ def describe_map(model: SOMClustering, features: Features, seconds: float) -> No
     say(f"Topographic error (TE): {som.history_['topographic_error'][-1]:.1%}")
 
 
-def describe_clusters(model: SOMClustering, portraits: Portraits) -> None:
+def describe_clusters(model: SOMClustering, portraits: pl.DataFrame) -> None:
     """Print the clusters' sizes, and what sets each apart."""
-    sizes = [f"{size:,}" for size in portraits.sizes]
+    sizes = [f"{size:,}" for size in np.bincount(model.labels_ + 1)[1:]]
     _print_list(f"Rows in the {model.n_clusters_} clusters ({model.method})", sizes)
     if model.n_clusters is None:
         option = "--method kmeans " * (model.method == "hdbscan") + "--clusters N"
@@ -62,7 +65,17 @@ def describe_clusters(model: SOMClustering, portraits: Portraits) -> None:
     if model.n_clusters_ > 1:
         say("What sets each apart, in standard deviations from the mean of all rows:")
         for cluster in range(model.n_clusters_):
-            _print_list(f"  Cluster {cluster}", portraits.traits(cluster), indent=4)
+            _print_list(
+                f"  Cluster {cluster}", _traits(portraits.filter(cluster=cluster)), indent=4
+            )
+
+
+def _traits(portrait: pl.DataFrame) -> list[str]:
+    """Return the two or three features in which a cluster differs most, with their shifts."""
+    shifts = [row for row in portrait["feature", "shift"].rows() if np.isfinite(row[1])]
+    shifts.sort(key=lambda row: -abs(row[1]))
+    chosen = shifts[:2] + [row for row in shifts[2:3] if abs(row[1]) >= _NOTABLE]
+    return [f"{name} {shift:+z.1f}" for name, shift in chosen]
 
 
 def _print_list(title: str, items: list[str], indent: int = 2) -> None:

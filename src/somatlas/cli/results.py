@@ -10,47 +10,46 @@ import numpy as np
 import polars as pl
 
 from somatlas import SOM, Clustering, HierarchicalSOM
-from somatlas.analysis.clustering import clusters_of
 from somatlas.cli.answers import answers, leaves
-from somatlas.cli.clusters import Portraits
 from somatlas.cli.console import say
 from somatlas.cli.features import Features
-from somatlas.cli.off_map import OffMap
-from somatlas.data.targets import is_categorical
-from somatlas.plot.inputs import Model, fitted_map
-from somatlas.tables.readings import Column
-from somatlas.tables.spelling import FORMULA, GROUPING
+from somatlas.plot import is_categorical
+from somatlas.tables import FORMULA, GROUPING, Column
 
 _NUMBER = r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
 
 
-def placed_rows(
-    features: Features, model: Model | HierarchicalSOM, labels: Any = None
-) -> Iterator[pl.DataFrame]:
+def placed_rows(features: Features, model: Any, labels: Any = None) -> Iterator[pl.DataFrame]:
     """Yield the user's rows with their place and the model's answers; without a place it is -1.
 
     `labels` are the neurons of all rows, if they are known already. If most rows lie off the map,
     that is said on standard error.
     """
-    table, start = features.table, 0
-    off_map = None if isinstance(model, HierarchicalSOM) else OffMap(fitted_map(model))
+    table, som, names = features.table, getattr(model, "som_", model), [*features.columns.values()]
+    start, n_placed, blamed = 0, 0, np.zeros(len(names), np.int64)
     for batch, typed in zip(table.batches(), table.batches(as_typed=True), strict=True):
         frame = features.of(batch)
         X = frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
-        if off_map is None:
+        if isinstance(model, HierarchicalSOM):
             added = leaves(model, X)
         else:
-            som, known = fitted_map(model), None if labels is None else labels[start:][: len(X)]
-            neurons, distances = som._bmus_and_distances(X, known)
+            known = None if labels is None else labels[start : start + len(X)]
+            neurons, distances, off_map, furthest = som.place(X, known)
             added = _places(som, neurons, getattr(model, "clustering_", None))
             added |= {"distance": distances, **answers(model, X, neurons)}
-            off = pl.Series(off_map.mark(frame, neurons, distances))
-            added["off_map"] = off.scatter(np.flatnonzero(neurons < 0), None)
+            added["off_map"] = pl.Series(off_map).scatter(np.flatnonzero(neurons < 0), None)
+            n_placed += int((neurons >= 0).sum())
+            blamed += np.bincount(furthest, minlength=len(names))
         cells = [_with_points(c, typed.cells[c.place]).alias(n) for n, c in table.columns.items()]
         yield pl.DataFrame(cells + _clear_of(list(table.columns), added))
         start += len(X)
-    if off_map and (warning := off_map.verdict(list(features.columns.values()))):
-        say(warning, sys.stderr)
+    if 2 * blamed.sum() > n_placed:
+        say(
+            f"Warning: {blamed.sum():,} of {n_placed:,} rows lie off the map, so their neurons say "
+            f"little. Column {names[blamed.argmax()]!r} is furthest from what the model has seen. "
+            "Is it in other units?",
+            sys.stderr,
+        )
 
 
 def _with_points(column: Column, cells: pl.Series) -> pl.Series:
@@ -63,7 +62,7 @@ def _with_points(column: Column, cells: pl.Series) -> pl.Series:
 
 def neurons_table(som: SOM, clustering: Clustering, targets: dict[str, pl.Series]) -> pl.DataFrame:
     """Return each neuron's place, cluster, rows and targets, then its prototype."""
-    names, n_neurons = som._feature_names(), som.grid_.n_neurons
+    names, n_neurons = som.map_.schema.names, som.grid_.n_neurons
     added = _places(som, np.arange(n_neurons), clustering)
     added |= {"hits": som.build_map("hit").ravel(), "u_matrix": som.build_map("distance").ravel()}
     for name, target in targets.items():
@@ -76,11 +75,11 @@ def neurons_table(som: SOM, clustering: Clustering, targets: dict[str, pl.Series
 
 
 def clusters_table(
-    portraits: Portraits, clustering: Clustering, targets: dict[str, pl.Series]
+    portraits: pl.DataFrame, clustering: Clustering, targets: dict[str, pl.Series]
 ) -> pl.DataFrame:
     """Return each cluster's number of rows and targets, then its mean of every feature."""
     numbers = range(clustering.n_clusters)
-    added: dict[str, Any] = {"cluster": numbers, "rows": portraits.sizes}
+    added: dict[str, Any] = {"cluster": numbers, "rows": np.bincount(clustering.labels + 1)[1:]}
     for name, target in targets.items():
         y, labelled = pl.col("y"), _holds_labels(target)
         rows = pl.DataFrame({"cluster": clustering.labels, "y": target}).drop_nulls()
@@ -88,8 +87,8 @@ def clusters_table(
             rows.group_by("cluster").agg(y.mode().sort().first() if labelled else y.mean()).rows()
         )
         added[f"{'majority' if labelled else 'mean'}_{name}"] = [*map(typical.get, numbers)]
-    means = dict(zip(portraits.names, portraits.means.T, strict=True))
-    return pl.DataFrame([*_clear_of(portraits.names, added), *_clear_of([], means)])
+    means = dict(portraits.group_by("feature", maintain_order=True).agg("mean").rows())
+    return pl.DataFrame([*_clear_of(list(means), added), *_clear_of([], means)])
 
 
 def write_csv(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:
@@ -128,7 +127,7 @@ def _places(som: SOM, neurons: Any, clustering: Clustering | None) -> dict[str, 
     x, y = np.vstack([som.grid_.positions, [np.nan, np.nan]])[neurons].T
     places = {"neuron": neurons, "som_x": x, "som_y": y}
     if clustering is not None:
-        places["cluster"] = clusters_of(clustering.neuron_labels, neurons)
+        places["cluster"] = np.append(clustering.neuron_labels, -1)[neurons]
     return places
 
 

@@ -47,12 +47,12 @@ class Chunks:
     def __init__(self, iterable: Iterable[Any] | Dataset[Any]) -> None:
         if not isinstance(iterable, Iterable) and not _is_indexed_dataset(iterable):
             raise TypeError(f"Chunks needs an iterable of tables, got {type(iterable).__name__}.")
-        self._items: Any = iterable._items if isinstance(iterable, Chunks) else iterable
+        self.items: Any = _unwrapped(iterable)
 
     def __iter__(self) -> Iterator[Any]:
-        if _is_indexed_dataset(self._items):
-            return (self._items[index] for index in range(len(self._items)))
-        items: Iterable[Any] = self._items
+        if _is_indexed_dataset(self.items):
+            return (self.items[index] for index in range(len(self.items)))
+        items: Iterable[Any] = self.items
         return iter(items)
 
 
@@ -158,4 +158,4 @@ def _is_indexed_dataset(X: Any) -> bool:
 
 
 def _unwrapped(source: Any) -> Any:
-    return source._items if isinstance(source, Chunks) else source
+    return source.items if isinstance(source, Chunks) else source

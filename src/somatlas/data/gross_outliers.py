@@ -11,13 +11,13 @@ Each side of each column is judged in three steps. `docs/definitions.md` gives t
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.data.devices import CPU
 from somatlas.data.rows import Chunk, Rows
 from somatlas.data.statistics import Bounds, sample_values
 from somatlas.grid import Floats, Indices
@@ -185,14 +185,14 @@ def _count_by_distance(rows: Rows, columns: Indices, bulk: _Bulk) -> Floats:
         alone = far & (np.bincount(owner, far)[owner] == 1)
         return keys, weights * np.stack([np.ones_like(rest), rest, rest**2, alone])
 
-    def add_up() -> Tensor:
+    def add_up() -> Iterator[list[Tensor]]:
         sums = np.zeros(shape)
         for keys, terms in rows.map(collect):
             for total, term in zip(sums.reshape(4, -1), terms, strict=True):
                 np.add.at(total, keys, term)
-        return torch.from_numpy(sums)
+        yield [torch.from_numpy(sums)]
 
-    return rows.team.add(add_up, shape, CPU).numpy()
+    return rows.total(add_up(), [shape])[0].cpu().numpy()
 
 
 def _limit(sums: Floats, tail: float, fence: float, to_zero: float) -> float:

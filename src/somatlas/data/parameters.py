@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,10 +15,10 @@ def is_whole(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-class Reader:
-    """Reads one parameter at a time; a `blank` is a word or None that comes back as None."""
+class Parameters:
+    """Checks parameters by name. A `blank` is a word, such as "auto", that comes back as None."""
 
-    def __init__(self, params: Mapping[str, Any]) -> None:
+    def __init__(self, /, **params: Any) -> None:
         self._params = params
 
     def error(self, name: str, expected: str, blank: Collection[Any] = ()) -> ValueError:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import reduce
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from somatlas.data.devices import CPU
-from somatlas.data.rows import Chunk, Count, Rows
+from somatlas.data.rows import Chunk, Rows
 from somatlas.grid import Floats, Indices
 
 SCALES = ("standard", "minmax", "robust")
 _QUANTILE_ROWS = 1_000_000
-_ALL = slice(None)
-_NO_ROWS = torch.empty(0, dtype=torch.int64, device=CPU)
 
 
 class Bounds(NamedTuple):
@@ -50,77 +48,63 @@ class Bounds(NamedTuple):
         return Bounds(self.low.to(device, torch.float64), self.high.to(device, torch.float64))
 
 
-class Survey(NamedTuple):
+class Scan(NamedTuple):
     """What a pass over all rows has found."""
 
     rows: Rows  # now knowing whether they have gaps, and with weight 0 where they take no part
     bounds: Bounds  # of those that do
-    outside: Indices  # this process's rows that have a value outside the limits
+    outside: Indices  # the rows that have a value outside the limits
 
 
-def survey(rows: Rows, deciding: Tensor, limits: Bounds | None = None) -> Survey:
+def scan(rows: Rows, deciding: Tensor, limits: Bounds | None = None) -> Scan:
     """Check every row, and measure the range of those that take part in training.
 
     A row takes no part if it has none of the `deciding` features, and so no BMU, or if it has a
     value outside `limits`.
     """
-
-    def measure(chunk: Chunk) -> tuple[Bounds, bool, list[Tensor]]:
-        low = high = chunk.values
-        idle = None if chunk.weights is None else chunk.weights == 0
-        unmatched = outside = None
-        if chunk.gaps:
-            relevant = low if deciding.all() else low[:, deciding]
-            unmatched = relevant.nan_to_num(-torch.inf).amax(dim=1).isinf()
-        if limits is not None:
-            outside = limits.excludes(low).any(dim=1)
-        lost = [_NO_ROWS, _NO_ROWS]
-        for reason, found in enumerate((unmatched, outside)):
-            if found is not None:
-                new = found if idle is None else found & ~idle
-                lost[reason] = new.nonzero()[:, 0].cpu() + chunk.span.start
-                idle = found if idle is None else idle | found
-        if idle is not None and idle.any():
-            low = high = low.masked_fill(idle[:, None], torch.nan)
-        if chunk.gaps or low is not chunk.values:
-            low, high = low.nan_to_num(torch.inf), high.nan_to_num(-torch.inf)
-        return Bounds(_fold(low, "amin"), _fold(high, "amax")), chunk.gaps, lost
-
-    def weigh(part: Rows, prepare: Any = rows.prepare) -> Floats | None:
-        return survey(replace(part, prepare=prepare), deciding, limits).rows.weights
-
-    def scan() -> tuple[Bounds, bool, Count]:
-        nonlocal rows
-        bounds, gaps = None, False
-        for part, gapped, lost in rows.map(measure):
-            bounds, gaps = part if bounds is None else bounds.union(part), gaps or gapped
-            for kept, index in zip((unmatched, outside), lost, strict=True):
-                if len(index):
-                    kept.append(index.numpy())
-        if unmatched or outside:
-            rows = rows.without(np.concatenate(unmatched + outside), weigh)
-        assert bounds is not None
-        return bounds.to(CPU), gaps, rows.own
-
     unmatched: list[Indices] = []
     outside: list[Indices] = []
-    bounds, gaps, counts = zip(*rows.team.share(scan), strict=True)
-    return Survey(
-        replace(rows, gaps=any(gaps), known=counts),
-        reduce(Bounds.union, bounds).to(rows.device),
-        np.concatenate([_NO_ROWS.numpy(), *outside]),
-    )
+
+    def measure(chunk: Chunk) -> tuple[Bounds, bool]:
+        values, reasons = chunk.values, []
+        if chunk.gaps:
+            relevant = values if deciding.all() else values[:, deciding]
+            reasons.append((unmatched, relevant.nan_to_num(-torch.inf).amax(dim=1).isinf()))
+        if limits is not None:
+            reasons.append((outside, limits.excludes(values).any(dim=1)))
+        idle = None if chunk.weights is None else chunk.weights == 0
+        for listed, found in reasons:
+            new, idle = (found, found) if idle is None else (found & ~idle, found | idle)
+            listed.append(new.nonzero()[:, 0].cpu().numpy() + chunk.span.start)
+        if idle is not None and idle.any():
+            values = values.masked_fill(idle[:, None], torch.nan)
+        low = high = values
+        if chunk.gaps or values is not chunk.values:
+            low, high = values.nan_to_num(torch.inf), values.nan_to_num(-torch.inf)
+        return Bounds(_fold(low, "amin"), _fold(high, "amax")), chunk.gaps
+
+    def one_pass() -> tuple[Bounds | None, bool, int]:
+        bounds, gaps = None, False
+        for part, gapped in rows.map(measure):
+            bounds, gaps = part if bounds is None else bounds.union(part), gaps or gapped
+        return bounds and bounds.to(CPU), gaps, sum(map(len, unmatched + outside))
+
+    def weigh(block: Rows) -> Floats | None:
+        return scan(block.changed(prepare=rows.prepare), deciding, limits).rows.weights
+
+    ranges, gaps, n_lost = zip(*rows.collect(one_pass), strict=True)
+    kept = rows.without(_sorted(unmatched + outside), weigh) if any(n_lost) else rows
+    bounds = reduce(Bounds.union, filter(None, ranges)).to(rows.device)
+    return Scan(kept.changed(gaps=any(gaps)), bounds, _sorted(outside))
 
 
-def sample_values(rows: Rows, count: int, columns: Indices | slice = _ALL) -> NDArray[Any]:
-    """Return an even sample of all ranks' rows, in which a row of weight k may come k times."""
-    drawn = rows.draw(min(count, rows.n_counted), np.random.default_rng(0))
+def _sorted(parts: list[Indices]) -> Indices:
+    return np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
 
-    def read() -> NDArray[Any]:
-        values = drawn.read(slice(0, len(drawn))).values.cpu().numpy()[:, columns]
-        return values if drawn.weights is None else values[drawn.weights > 0]
 
-    return np.concatenate(rows.team.share(read))
+def sample_values(rows: Rows, count: int, columns: Indices | slice = slice(None)) -> NDArray[Any]:
+    """Return an even sample of the rows, in which a row of weight k may come k times."""
+    return rows.draw(min(count, rows.n_counted), np.random.default_rng(0)).to_numpy(columns)
 
 
 def _fold(values: Tensor, reduction: str) -> Tensor:
@@ -138,35 +122,26 @@ def moments(rows: Rows, bounds: Bounds) -> tuple[Tensor, Tensor]:
     """Return each feature's weighted mean and standard deviation."""
     middle = (bounds.low + bounds.high) / 2  # sums about it do not cancel
 
-    def measure(chunk: Chunk) -> Tensor:
-        shifted = chunk.values - middle
-        weights = shifted.new_ones(len(shifted)) if chunk.weights is None else chunk.weights
-        if chunk.gaps:
-            mass = weights @ shifted.isnan().logical_not_().double()
-            shifted.nan_to_num_(0.0)
-        else:
-            mass = weights.sum().expand(len(middle))
-        return torch.stack([mass, weights @ shifted, weights @ shifted.square()])
+    def measure(chunk: Chunk) -> list[Tensor]:
+        shifted, weights = chunk._replace(values=chunk.values - middle).weighted_values()
+        by_row = weights[:, 0] if not chunk.gaps else chunk.weights  # a gap's value is 0 anyway
+        by_row = shifted.new_ones(len(shifted)) if by_row is None else by_row
+        mass = weights.sum(dim=0).expand(len(middle)).clone()
+        return [mass, by_row @ shifted, by_row @ shifted.square()]
 
-    mass, total, squares = rows.total(measure, (3, rows.n_features))
+    mass, total, squares = rows.total(rows.map(measure), [middle.shape] * 3)
     mean = (total / mass).nan_to_num_(0.0)
     return middle + mean, (squares / mass - mean.square()).nan_to_num_(0.0).clamp_(min=0).sqrt_()
 
 
 def quartiles(rows: Rows) -> Tensor:
     """Return the three quartiles of each feature, a row of weight k counting as k rows."""
-    rows = rows.sample(_QUANTILE_ROWS, np.random.default_rng(0)).active()
-    index = slice(None) if rows.selection is None else rows.selection
+    rows = rows.sample(_QUANTILE_ROWS, np.random.default_rng(0))
     result = np.full((3, rows.n_features), np.nan)
-
-    def of_all(values: Any) -> Floats:
-        own = values.cpu().double() if isinstance(values, Tensor) else values
-        return np.concatenate(rows.team.share(lambda: np.asarray(own, np.float64)))
-
-    row_weights = of_all(np.ones(len(rows)) if rows.weights is None else rows.weights)
+    row_weights = rows.concatenate(lambda b: np.ones(len(b)) if b.weights is None else b.weights)
     weighted = (row_weights != 1).any()
     for feature in range(rows.n_features):
-        column = of_all(rows.table.values[index, feature])
+        column = rows.concatenate(methodcaller("column", feature))
         present = ~np.isnan(column)
         column = column[present]
         if not len(column):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from somatlas.data import chunks
-from somatlas.data.table import NoRowsError, Table, Values, read_table, working_dtype
+from somatlas.data.table import NoRowsError, Table, Values, as_table, working_dtype
 
 BLOCK_BYTES = 2**26
 ONE_SHOT = (
@@ -29,7 +29,7 @@ def read_input(X: Any, repeatedly: bool = False) -> Table:
         return X
     chunks.refuse_ambiguous(X)
     if not chunks.is_stream(X):
-        return read_table(X)
+        return as_table(X)
     if repeatedly and chunks.is_one_shot(X):
         raise ValueError(ONE_SHOT)
     stream = Stream(X, repeatedly)
@@ -179,7 +179,7 @@ def _tables(source: Iterable[Any]) -> Iterator[Table]:
             )
         chunks.refuse_labelled_sample(source, chunk)
         try:
-            yield read_table(chunks.table_of(chunk), "Each chunk of X")
+            yield as_table(chunks.table_of(chunk), "Each chunk of X")
         except NoRowsError:
             continue
 

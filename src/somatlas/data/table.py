@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -15,9 +15,6 @@ from scipy import sparse
 from torch import Tensor
 
 from somatlas.data.chunks import is_stream, refuse_ambiguous
-
-if TYPE_CHECKING:
-    from somatlas.data.stream import Stream
 
 Values = NDArray[Any] | Tensor  # a tensor only when it is not on the CPU
 
@@ -31,6 +28,15 @@ class NoRowsError(ValueError):
     """The input is empty."""
 
 
+class Passes(Protocol):
+    """What a table needs to know of the stream that it begins; see `stream.Stream`."""
+
+    length: int | None
+
+    def in_order(self) -> bool: ...
+    def require_order(self, *, needed_by: str) -> None: ...
+
+
 @dataclass(frozen=True)
 class Table:
     """A user's two-dimensional numeric input, not copied where that can be avoided."""
@@ -38,7 +44,7 @@ class Table:
     source: Any
     values: Values
     columns: Sequence[Any] | None = None
-    stream: Stream | None = None  # if set, `source` is its first chunk and `values` its first block
+    stream: Passes | None = None  # if set, `source` is its first chunk and `values` its first block
 
     def column_name(self, index: int) -> str:
         """Return how messages refer to a column."""
@@ -94,7 +100,7 @@ class Table:
         return result
 
 
-def read_table(X: Any, name: str = "X", numbered_categories: bool = False) -> Table:
+def as_table(X: Any, name: str = "X", numbered_categories: bool = False) -> Table:
     """Check that `X` is a non-empty, dense table of numbers; messages call it `name`.
 
     With `numbered_categories`, categories that are named by numbers count as those numbers.

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.table import read_table, read_weights, to_array
+from somatlas.data.table import as_table, read_weights, to_array
 from somatlas.grid import Floats, Indices
 
 _MOST_NUMBERED_CLASSES = 30
@@ -37,7 +37,7 @@ def read_targets(y: Any, count: int) -> Floats:
     one_column = not frame and as_array(y).ndim == 1
     if one_column:
         y = y.to_frame() if hasattr(y, "to_frame") else as_array(y)[:, None]
-    table = read_table(y, "y", numbered_categories=True)
+    table = as_table(y, "y", numbered_categories=True)
     values = as_array(table.values).astype(np.float64, copy=False)
     _require_length(values, count)
     if np.isinf(values).any():

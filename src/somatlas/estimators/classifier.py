@@ -14,19 +14,18 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from somatlas.analysis.maps import class_counts
 from somatlas.data.stream import read_in_order
-from somatlas.data.table import Table, read_table
+from somatlas.data.table import Table, as_table
 from somatlas.data.targets import as_array, read_labels, row_weights
-from somatlas.estimators.inputs import read_checked
-from somatlas.estimators.over_map import OverMap
+from somatlas.estimators.meta import MetaEstimator
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
 from somatlas.resources import own_threads, require_memory
-from somatlas.search.sweep import per_row
+from somatlas.search.sweep import best_neurons
 
 _NEIGHBORS_SAY = 0.5  # in rows: enough to break a tie, never to overrule a majority
 
 
-class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
+class SOMClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     """Give a row the majority label of the nearest neuron that held labelled rows.
 
     Parameters
@@ -55,9 +54,18 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         """Fit the map to `X`, and count the labels `y`, of any type, on each neuron.
 
         A row whose label is None, NaN or masked shapes the map, and has no vote.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : array of shape (n,)
+
+        Returns
+        -------
+        self
         """
         self._require_y(y)
-        table, labels = read_table(X), as_array(y)
+        table, labels = as_table(X), as_array(y)
         labels = labels if labels.ndim == 1 else column_or_1d(labels, warn=True)
         classes, codes = _read_classes(y if np.ma.isMaskedArray(y) else labels, len(table.values))
         som = self._new_map().fit(table)
@@ -76,19 +84,37 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         votes = counts[labelled] + _NEIGHBORS_SAY * nearby / nearby.sum(axis=1, keepdims=True)
         votes = np.vstack([votes, counts.sum(axis=0)])
         shares = votes / votes.sum(axis=1, keepdims=True)
-        self._restore(
+        self.__restore_state__(
             {"map": som, "classes": classes, "neurons": labelled, "probabilities": shares}
         )
         return self
 
     @own_threads()
     def predict_proba(self, X: Any) -> Any:
-        """Return each class's probability; for a row without a BMU, its share of all rows."""
+        """Return each class's probability; for a row without a BMU, its share of all rows.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, n_classes)
+        """
         table, voters = self._voters(X)
         return table.result(torch.from_numpy(self._probabilities[voters]))
 
     def predict(self, X: Any) -> Any:
-        """Return the likeliest class of each row."""
+        """Return the likeliest class of each row.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n,)
+        """
         table, voters = self._voters(X)
         labels = self.classes_[self._probabilities.argmax(axis=1)[voters]]
         if isinstance(table.source, torch.Tensor) and labels.dtype.kind in "biuf":
@@ -96,7 +122,18 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         return labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of rows whose predicted class is `y`, among those that have a label."""
+        """Return the share of rows whose predicted class is `y`, among those that have a label.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : array of shape (n,)
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        float
+        """
         voters = self._voters(read_in_order(X, "y"))[1]
         classes, codes = _read_classes(y, len(voters))
         _require_comparable(classes, self.classes_)
@@ -110,14 +147,12 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
         return float(np.average(right, weights=weights))
 
     def _voters(self, X: Any) -> tuple[Table, Indices]:
-        table = read_checked(self, X)
-        among = self.som_._trained().prototypes.numpy()[self._labelled]
-        with self.som_._query(table, among=among) as (search, rows):
-            return table, per_row(
-                search, rows, lambda _, m: m.best, dtype=torch.int64
-            ).cpu().numpy()
+        table = self._read(X)
+        fitted = self.som_.map_
+        with fitted.searching(table, among=fitted.prototypes()[self._labelled]) as (search, rows):
+            return table, best_neurons(search, rows).cpu().numpy()
 
-    def _state(self) -> dict[str, Any]:
+    def __saved_state__(self) -> dict[str, Any]:
         return {
             "map": self.som_,
             "classes": self.classes_,
@@ -125,8 +160,8 @@ class SOMClassifier(ClassifierMixin, OverMap):  # type: ignore[misc]
             "probabilities": self._probabilities,
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._commit(
+    def __restore_state__(self, state: dict[str, Any]) -> None:
+        self._keep(
             state["map"],
             classes_=state["classes"],
             _labelled=state["neurons"],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, Self
 
 import torch
@@ -10,14 +9,13 @@ from sklearn.base import ClusterMixin
 
 from somatlas.analysis.clustering import Clustering
 from somatlas.data.stream import read_in_order
-from somatlas.estimators.inputs import read_checked
-from somatlas.estimators.over_map import OverMap
+from somatlas.estimators.meta import MetaEstimator
 from somatlas.estimators.som import SOM
 from somatlas.grid import Indices
 from somatlas.resources import own_threads
 
 
-class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
+class SOMClustering(ClusterMixin, MetaEstimator):  # type: ignore[misc]
     """Fit a map, then cluster its neurons.
 
     Parameters
@@ -68,29 +66,58 @@ class SOMClustering(ClusterMixin, OverMap):  # type: ignore[misc]
         return self.clustering_.labels
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the map to `X` and cluster it."""
+        """Fit the map to `X` and cluster it.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         som = self._new_map().fit(X)
         found = som.cluster(self.method, self.n_clusters, self.feature_space, self.weighting)
-        self._restore({"map": som, "clustering": found})
+        self.__restore_state__({"map": som, "clustering": found})
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
-        """Fit, and return the cluster of each row."""
+        """Fit, and return the cluster of each row.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : ignored
+
+        Returns
+        -------
+        array of shape (n,)
+        """
         table = read_in_order(X, "the result of fit_predict", repeatedly=True)
         return table.result(torch.from_numpy(self.fit(table).labels_.copy()))
 
     @own_threads()
     def predict(self, X: Any) -> Any:
-        """Return the cluster of each row."""
-        table = read_checked(self, X)
+        """Return the cluster of each row.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n,)
+        """
+        table = self._read(X)
         return self.clustering_.predict(table)
 
-    def _state(self) -> dict[str, Any]:
+    def __saved_state__(self) -> dict[str, Any]:
         return {"map": self.som_, "clustering": self.clustering_}
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        found = Clustering(**vars(state["clustering"]) | {"som": copy.copy(state["map"])})
-        self._commit(
+    def __restore_state__(self, state: dict[str, Any]) -> None:
+        found = Clustering(**vars(state["clustering"]) | {"som": state["map"].map_})
+        self._keep(
             state["map"],
             clustering_=found,
             n_clusters_=found.n_clusters,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from somatlas.estimators.som import SOM
-from somatlas.training.settings import Growth, Settings
-from somatlas.training.trained import Record, Trained
+from somatlas.history import Record
 
 
 class GrowingSOM(SOM):
@@ -35,11 +33,6 @@ class GrowingSOM(SOM):
 random_state, verbose
         As in `SOM`.
 
-    Attributes
-    ----------
-    stopped_by_ : {"tau", "min_gain", "max_neurons", "callback"}
-        The parameter that ended the growth. The other attributes are those of `SOM`.
-
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -48,7 +41,6 @@ random_state, verbose
     'tau'
     """
 
-    stopped_by_: str
     from_codebook = SOM.from_codebook  # a given codebook has not grown
 
     def __init__(
@@ -82,20 +74,10 @@ random_state, verbose
         self.random_state = random_state
         self.verbose = verbose
 
-    def _map_params(self) -> dict[str, Any]:
-        return super()._map_params() | {"shape": (2, 2)}
+    @property
+    def stopped_by_(self) -> str | None:
+        """What ended the growth: "tau", "min_gain", "max_neurons" or "callback"."""
+        return self.map_.stopped_by
 
-    def _settings(self, n_features: int, names: Any = ()) -> Settings:
-        growth = Growth.parse(vars(self))
-        return replace(super()._settings(n_features, names), growth=growth)
-
-    def _adopt(self, codebook: Any, trained: Trained, features: dict[str, Any]) -> None:
-        reason = trained.outcome or getattr(self, "stopped_by_", None)
-        super()._adopt(codebook, trained, features | {"stopped_by_": reason})
-
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | {"stopped_by": self.stopped_by_}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self.stopped_by_ = state["stopped_by"]
-        super()._restore(state)
+    def __saved_state__(self) -> dict[str, Any]:
+        return super().__saved_state__() | {"stopped_by": self.stopped_by_}

@@ -2,39 +2,34 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from somatlas.analysis.projection import rebuild
 from somatlas.data.devices import CPU, as_tensor
 from somatlas.data.rows import Chunk
-from somatlas.data.table import Table, read_table
+from somatlas.data.table import Table, as_table
+from somatlas.estimators.base import Estimator
 from somatlas.estimators.growing import GrowingSOM
-from somatlas.estimators.inputs import (
-    commit,
-    describe_features,
-    read_checked,
-    read_rows,
-)
-from somatlas.estimators.saving import Saveable
+from somatlas.estimators.som import som_params
 from somatlas.grid import Floats, Grid, Indices
 from somatlas.resources import own_threads
-from somatlas.search.brute import BruteSearch
 from somatlas.search.contract import Search
+from somatlas.search.generic import GenericSearch
 from somatlas.training.hierarchy import Depth, Path, grow_tree
+from somatlas.training.job import Job
 
 _OF_THE_TREE = ("tau_depth", "max_depth", "min_samples", "split_groups")
 
 
-class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
+class HierarchicalSOM(Estimator):
     """A tree of small maps: each neuron whose rows are still too varied has a map of its own.
 
     This is the growing hierarchical SOM of Rauber, Merkl and Dittenbach. Each map finds its size
@@ -133,63 +128,117 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Grow the tree. If that fails or is interrupted, the previous fit stays whole."""
-        table, depth, top = read_table(X), Depth.parse(vars(self)), self._new_map()
-        features = describe_features(table)
-        settings = top._settings(table.values.shape[1], table.columns or ())
-        maps = {}
-        with own_threads():
-            rows = read_rows(table, self.device)
-            for path, trained in grow_tree(settings, depth, rows).items():
-                maps[path] = self._new_map()
-                maps[path]._store(trained, features)
-        self._restore({"paths": list(maps), "maps": list(maps.values())})
+        """Grow the tree. If that fails or is interrupted, the previous fit stays whole.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        depth, job = Depth.parse(vars(self)), Job.check(som_params(self._new_map()), as_table(X))
+        maps = {path: self._new_map().set_map(m) for path, m in grow_tree(job, depth).items()}
+        self.__restore_state__({"paths": list(maps), "maps": list(maps.values())})
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
-        """Grow the tree, and return each row's leaf."""
-        table = read_table(X)
+        """Grow the tree, and return each row's leaf.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : ignored
+
+        Returns
+        -------
+        array of shape (n,)
+        """
+        table = as_table(X)
         return table.result(torch.from_numpy(self.fit(table).labels_.copy()))
 
     def predict(self, X: Any) -> Any:
-        """Return each row's leaf, as its place in `leaves_`; -1 for a row without a BMU."""
-        table = read_checked(self, X)
+        """Return each row's leaf, as its place in `leaves_`; -1 for a row without a BMU.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n,)
+        """
+        table = self._read(X)
         return table.result(self._per_leaf(table, lambda _, __, leaves: leaves, (), torch.int64))
 
     def paths(self, X: Any) -> Any:
-        """Return each row's neuron at each of the `depth_` levels, and -1 below its leaf."""
-        table = read_checked(self, X)
+        """Return each row's neuron at each of the `depth_` levels, and -1 below its leaf.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, depth)
+        """
+        table = self._read(X)
         padded = [(*path, *[-1] * (self.depth_ - len(path))) for path in (*self.leaves_, ())]
         leaves = torch.as_tensor(self.predict(table), device=CPU)
         return table.result(torch.tensor(padded, device=CPU)[leaves])
 
     def quantize(self, X: Any) -> Any:
-        """Return the prototype of each row's leaf, like `SOM.quantize`."""
-        table = read_table(read_checked(self, X))
+        """Return the prototype of each row's leaf, like `SOM.quantize`.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        table of shape (n, d)
+        """
+        table = as_table(self._read(X))
         shape = (table.values.shape[1],)
         return table.like_source(
             self._per_leaf(table, lambda s, c, n: rebuild(s, c.values, n), shape)
         )
 
     def quantization_error(self, X: Any) -> float:
-        """Return the mean distance from a row to its leaf's prototype, in scaled units."""
+        """Return the mean distance from a row to its leaf's prototype, in scaled units.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        float
+        """
 
         def distance(search: Search, raw: Chunk, leaves: Tensor) -> Tensor:
-            rows = search.metric.prepare_rows(raw.values)
-            found = search.metric.distance(rows, search.prototypes[leaves], raw.gaps)
+            rows = search.distance.prepare_rows(raw.values)
+            found = search.distance.measure(rows, search.prototypes[leaves], raw.gaps)
             return found.masked_fill_(leaves < 0, torch.nan)
 
         with own_threads():
-            return self._per_leaf(read_checked(self, X), distance, ()).nanmean().item()
+            return self._per_leaf(self._read(X), distance, ()).nanmean().item()
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Return minus the quantization error."""
-        return -self.quantization_error(X)
+        """Return minus the quantization error.
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : ignored
+
+        Returns
+        -------
+        float
+        """
+        return -self.quantization_error(X)
 
     def _new_map(self) -> GrowingSOM:
         params = self.get_params()
@@ -205,17 +254,14 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         dtype: torch.dtype = torch.float64,
     ) -> Tensor:
         """Return what `task` makes of a search of all leaves, the user's rows and their leaves."""
-        top: GrowingSOM = copy.copy(self.maps_[()]).set_params(
-            device=self.device, search_backend=self.search_backend
-        )
-        with top._query(table) as (first, rows):
-            kind: type[Search] = type(first)
-            metric = first.metric
+        top = replace(self.maps_[()].map_, device=self.device, search_backend=self.search_backend)
+        with top.searching(table) as (first, rows):
+            distance = first.distance
 
             @cache
             def search(path: Path) -> Search:
-                som = self.maps_[path]
-                return kind(som.grid_, metric, som._prototypes(metric, rows.device), len(rows))
+                own = self.maps_[path].map_
+                return type(first)(own.grid, distance, own.prototypes(rows.device), len(rows))
 
             def descend(path: Path, chunk: Chunk) -> Indices:
                 best = (search(path) if path else first).match(chunk).best.cpu().numpy()
@@ -226,8 +272,8 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
                         leaves[index] = descend((*path, neuron), part)
                 return leaves
 
-            points = metric.prepare_codebook(as_tensor(self.prototypes_, rows.device))
-            among = BruteSearch(Grid((1, len(points))), metric, points, 0)
+            points = distance.prepare_codebook(as_tensor(self.prototypes_, rows.device))
+            among = GenericSearch(Grid((1, len(points))), distance, points, 0)
 
             def run(raw: Chunk) -> Tensor:
                 return task(
@@ -236,10 +282,10 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
 
             return rows.raw().gather(run, shape, dtype, max(2**21 // rows.n_features, 1))
 
-    def _state(self) -> dict[str, Any]:
+    def __saved_state__(self) -> dict[str, Any]:
         return {"paths": list(self.maps_), "maps": list(self.maps_.values())}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def __restore_state__(self, state: dict[str, Any]) -> None:
         maps = dict(zip(state["paths"], state["maps"], strict=True))
         neurons = ((*path, n) for path, som in maps.items() for n in range(som.grid_.n_neurons))
         leaves = sorted(path for path in neurons if path not in maps)
@@ -257,14 +303,14 @@ class HierarchicalSOM(BaseEstimator, Saveable):  # type: ignore[misc]
         codebooks = {
             path: som.codebook_.reshape(-1, som.n_features_in_) for path, som in maps.items()
         }
-        fitted = {
-            "maps_": maps,
-            "leaves_": leaves,
-            "prototypes_": np.array([codebooks[leaf[:-1]][leaf[-1]] for leaf in leaves]),
-            "labels_": labels(()),
-            "depth_": max(map(len, leaves)),
-            "scale_": maps[()].scale_,
-            "gross_outliers_": maps[()].gross_outliers_,
-            "_leaf_of": leaf_of,
-        }
-        commit(self, fitted | maps[()]._features())
+        self._commit(
+            maps[()].map_.schema,
+            maps_=maps,
+            leaves_=leaves,
+            prototypes_=np.array([codebooks[leaf[:-1]][leaf[-1]] for leaf in leaves]),
+            labels_=labels(()),
+            depth_=max(map(len, leaves)),
+            scale_=maps[()].scale_,
+            gross_outliers_=maps[()].gross_outliers_,
+            _leaf_of=leaf_of,
+        )

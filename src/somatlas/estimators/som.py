@@ -2,44 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from somatlas.analysis.retrieval import LazyRowIndex
-from somatlas.data.devices import CPU, Work, named_device
-from somatlas.data.parameters import Reader
+from somatlas.analysis import errors, maps, off_map, projection, retrieval
+from somatlas.analysis.clustering import MAX_CLUSTERS, ClusterFinder, Clustering
+from somatlas.analysis.quality import quality
+from somatlas.data.chunks import is_stream
+from somatlas.data.devices import CPU, as_tensor
+from somatlas.data.parameters import Parameters
 from somatlas.data.rows import Rows
-from somatlas.data.statistics import Bounds
+from somatlas.data.schema import Schema
 from somatlas.data.stream import read_in_order, read_input
-from somatlas.data.table import Table
-from somatlas.data.team import ALONE, Ranks, Team
-from somatlas.estimators.inputs import (
-    commit,
-    describe_features,
-    read_checked,
-    read_rows,
-)
-from somatlas.estimators.reading import MapReading
-from somatlas.estimators.saving import Saveable
-from somatlas.estimators.shards import read_shard
+from somatlas.data.table import as_one_row, as_table
+from somatlas.data.table_rows import TableRows
+from somatlas.distances import Distance
+from somatlas.distributed.shards import sharded_job
+from somatlas.estimators.base import Estimator
+from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Grid, Indices
-from somatlas.metrics import Metric
+from somatlas.history import History, Record
+from somatlas.neuron_stats import NeuronStats
 from somatlas.resources import own_threads
-from somatlas.training.initialization import auto_neurons
+from somatlas.search.contract import Search
+from somatlas.search.sweep import per_row
+from somatlas.storage.maps import map_from_fields, map_to_fields
+from somatlas.training.job import Job
 from somatlas.training.kernels import KernelFunction
 from somatlas.training.loop import blend, train
 from somatlas.training.schedules import DecayFunction
 from somatlas.training.settings import Settings, read_codebook
-from somatlas.training.trained import Memory, Record, Trained, make_history
 
 
-class SOM(MapReading, Saveable):
+class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
     """A self-organizing map: a grid of prototypes that follows the data.
 
     Arrays, lists, pandas and Polars frames and tensors all go in, with NaN for a missing value.
@@ -57,7 +60,7 @@ class SOM(MapReading, Saveable):
     pbc : bool, default=False
         Wrap the grid into a torus. A hexagonal torus needs an even number of rows.
     metric : {"euclidean", "manhattan", "cosine", "chebyshev"}, default="euclidean"
-        The distance between a row and a prototype.
+        The distance between a row and a prototype, or a subclass of `somatlas.distances.Distance`.
     neighborhood : {"gaussian", "mexican_hat", "bubble", "triangle"} or callable, default="gaussian"
         The kernel over the grid. A callable ``h(rho, sigma)`` takes and returns tensors.
     neighborhood_order : int, optional
@@ -74,10 +77,10 @@ class SOM(MapReading, Saveable):
         Shuffle the rows in each epoch of the minibatch and online rules.
     sigma : float or "auto", default="auto"
         The kernel's first width, in grid steps. 0 moves the winner alone, throughout.
-    sigma_final : float or "auto", default="auto"
+    sigma_final : float, "auto" or "wide", default="auto"
         Its last width: narrow for a low quantization error, wide for a low topographic error.
-        "auto" is 1 (bubble 1.5, triangle 2). On a map of under 900 neurons, the automatic plan
-        narrows it as far as the data needs.
+        "wide" is 1 (bubble 1.5, triangle 2), or less on a map under 8 neurons long. So is "auto",
+        but on a map of under 900 neurons the automatic plan narrows it as far as the data needs.
     sigma_decay : str or callable, default="exponential"
         "exponential", "linear", "inverse", "asymptotic", "constant", or a callable
         ``f(start, t, T)`` that takes and returns tensors.
@@ -139,10 +142,14 @@ class SOM(MapReading, Saveable):
     (6, 8, 13)
     """
 
-    scale_: str | None
+    codebook_: Floats
+    labels_: Indices
     gross_outliers_: Indices
-    _sigma_final: float | None
-    _smooth = False  # see `Settings.smooth`
+    scale_: str | None
+    grid_: Grid
+    history_: History
+    _map: FittedMap
+    _row_index: retrieval.LazyRowIndex
 
     def __init__(
         self,
@@ -150,7 +157,7 @@ class SOM(MapReading, Saveable):
         *,
         topology: str = "rectangular",
         pbc: bool = False,
-        metric: str = "euclidean",
+        metric: str | type[Distance] = "euclidean",
         neighborhood: str | KernelFunction = "gaussian",
         neighborhood_order: int | None = None,
         algorithm: str = "batch",
@@ -221,20 +228,8 @@ class SOM(MapReading, Saveable):
         -------
         self
         """
-        if Reader(locals()).flag("distributed"):
-            team: Team = Ranks(named_device(self.device, X))
-            table, features, empty = read_shard(X, self._map_params() | self.get_params(), team)
-        else:
-            team, table = ALONE, read_input(X, repeatedly=True)
-            features, empty = describe_features(table), False
-        columns = table.values.shape[1], table.columns or ()
-        settings = team.each(lambda: self._settings(*columns))
-        weights = [0] if empty else sample_weight
-        rows = team.each(lambda: self._training_rows(table, weights, settings, settings.grid, team))
-        with own_threads():
-            trained = replace(train(settings, rows), in_order=team.each(table.in_order))
-            self._store(replace(trained, labels=trained.labels[:0]) if empty else trained, features)
-        return self
+        job = self._check(X, sample_weight, distributed)
+        return self.set_map(train(job))
 
     def partial_fit(
         self,
@@ -268,13 +263,10 @@ class SOM(MapReading, Saveable):
             raise ValueError(f"forgetting must be a number from 0 to 1, got {forgetting!r}.")
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
-        table = read_checked(self, X, repeatedly=True)
-        settings = self._settings(self.n_features_in_, self._feature_names())
-        rows = self._training_rows(table, sample_weight, settings, self.grid_)
-        with own_threads():
-            trained = blend(settings, self._trained(), rows, float(forgetting))
-            self._store(replace(trained, in_order=table.in_order()), self._features())
-        return self
+        table = self._read(X, repeatedly=True)
+        self.map_.schema.check(table)
+        job = Job.check(som_params(self), table, sample_weight, old=self.map_)
+        return self.set_map(blend(job, self.map_, float(forgetting)))
 
     @classmethod
     def from_codebook(cls, codebook: ArrayLike, **params: Any) -> Self:
@@ -302,104 +294,423 @@ class SOM(MapReading, Saveable):
                 "from_codebook has no rows to learn `scale` from. Scale the rows as they were for "
                 "this codebook, or pass feature_weights."
             )
-        weights = torch.from_numpy(settings.feature_weights)
-        metric = Metric.build(settings.metric, weights, weights * 0, torch.ones_like(weights))
-        prototypes = torch.from_numpy(values).flatten(0, 1)
+        schema = Schema.unnamed(values.shape[2], som.feature_weights)
+        distance = settings.distance(schema.scaling)
         with own_threads():
-            memory = Memory.assumed(metric.prepare_codebook(prototypes))
-            trained = Trained(
-                grid, metric, prototypes, memory, np.empty(0, np.int64), make_history([])
+            stats = NeuronStats.assumed(
+                distance.prepare_codebook(torch.from_numpy(values).flatten(0, 1))
             )
-            som._adopt(values, trained, {"n_features_in_": values.shape[2]})
-        return som
+        return som.set_map(FittedMap(grid, schema, distance, values, stats))
+
+    def set_map(self, fitted: FittedMap) -> Self:
+        """Become fitted with another estimator's `map_`. The parameters stay as they are.
+
+        Parameters
+        ----------
+        fitted : FittedMap
+
+        Returns
+        -------
+        self
+        """
+        self._commit(
+            fitted.schema,
+            codebook_=fitted.codebook,
+            labels_=fitted.labels,
+            gross_outliers_=fitted.gross_outliers,
+            scale_=fitted.schema.scale,
+            grid_=fitted.grid,
+            history_=fitted.history,
+            _map=fitted,
+            _row_index=retrieval.LazyRowIndex(),
+        )
+        return self
+
+    @property
+    def map_(self) -> FittedMap:
+        """All that the fit has learned, with any change that you have since made to `codebook_`."""
+        self._require_fitted()
+        now = {
+            "codebook": self.codebook_,
+            "device": self.device,
+            "search_backend": self.search_backend,
+        }
+        if any(getattr(self._map, name) is not value for name, value in now.items()):
+            self._map = replace(self._map, **now)  # type: ignore[arg-type]
+        return self._map
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Any:
-        """Train the map and return each row's BMU."""
+        """Train the map and return each row's BMU.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : ignored
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        array of shape (n,)
+        """
         table = read_in_order(X, "the result of fit_predict", repeatedly=True)
         self.fit(table, sample_weight=sample_weight)
         return table.result(torch.from_numpy(self.labels_.copy()))
 
-    def _map_params(self) -> dict[str, Any]:
-        """Return the parameters of the `SOM` that trains like this map."""
-        return {name: getattr(self, name, default) for name, default in _DEFAULTS.items()}
+    def predict(self, X: Any) -> Any:
+        """Return each row's BMU as ``row * cols + col``; ``grid_.coordinates`` splits it.
 
-    def _settings(self, n_features: int, names: Sequence[Any] = ()) -> Settings:
-        settings = Settings.parse(self._map_params(), n_features, names)
-        return replace(settings, smooth=True) if self._smooth else settings
+        Parameters
+        ----------
+        X : table of shape (n, d)
 
-    def _training_rows(
-        self, table: Table, weights: Any, settings: Settings, grid: Grid | None, team: Team = ALONE
-    ) -> Rows:
-        guess = round(auto_neurons(len(table.values) * team.size))
-        n_neurons = grid.n_neurons if grid and not settings.growth else guess
-        # The step rules take a few rows at a time, which no GPU repays.
-        movable = settings.algorithm == "batch" and settings.search_backend == "auto"
-        work = Work(n_neurons, (settings.n_epochs or 2) + 1) if movable else None
-        return read_rows(table, self.device, weights, work, team)
+        Returns
+        -------
+        array of shape (n,)
+        """
+        return self.map_.predict(self._read(X))
 
-    def _trained(self) -> Trained:
-        return replace(super()._trained(), scale=self.scale_, sigma_final=self._sigma_final)
+    def bmu_distances(self, X: Any) -> Any:
+        """Return each row's distance to its BMU, in scaled units.
 
-    def _store(self, trained: Trained, features: dict[str, Any]) -> None:
-        codebook = trained.metric.restore_codebook(trained.prototypes).contiguous().cpu().numpy()
-        self._adopt(codebook, trained, features)
+        Parameters
+        ----------
+        X : table of shape (n, d)
 
-    def _adopt(self, codebook: Floats, trained: Trained, features: dict[str, Any]) -> None:
-        fitted = {
-            "codebook_": codebook.reshape(*trained.grid.shape, -1),
-            "labels_": trained.labels,
-            "grid_": trained.grid,
-            "history_": trained.history,
-            "scale_": trained.scale,
-            "gross_outliers_": trained.gross_outliers,
-            "_labels_in_order": trained.in_order,
-            "_sigma_final": trained.sigma_final,
-            "_metric": trained.metric.to(CPU),
-            "_memory": trained.memory.to(CPU),
-            "_row_index": LazyRowIndex(),
-        }
-        commit(self, fitted | features)
+        Returns
+        -------
+        array of shape (n,)
+        """
+        with self._searching(X) as (search, rows):
+            return rows.table.result(projection.bmu_distances(search, rows))
 
-    def _state(self) -> dict[str, Any]:
-        metric, memory = self._metric, self._memory
-        return {
-            "codebook": np.asarray(self.codebook_, np.float64),
-            "topology": self.grid_.topology,
-            "pbc": self.grid_.pbc,
-            "metric": metric.name,
-            "feature_names": getattr(self, "feature_names_in_", None),
-            "column_labels": getattr(self, "column_labels_in_", None),
-            "feature_weights": metric.weights,
-            "origin": metric.origin,
-            "unit": metric.unit,
-            "labels": self.labels_,
-            "in_order": self._labels_in_order,
-            "history": self.history_,
-            "totals": memory.totals,
-            "hits": memory.hits,
-            "low": memory.bounds.low,
-            "high": memory.bounds.high,
-            "scale": self.scale_,
-            "gross_outliers": self.gross_outliers_,
-            "sigma_final": self._sigma_final,
-        }
+    def distances(self, X: Any) -> Any:
+        """Return the (n, neurons) distances from each row to every neuron, in scaled units.
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        def tensors(*names: str) -> list[torch.Tensor]:
-            return [torch.from_numpy(state[name]) for name in names]
+        Parameters
+        ----------
+        X : table of shape (n, d)
 
-        codebook = read_codebook(state["codebook"], "the codebook")
-        grid = Grid(codebook.shape[:2], state["topology"], state["pbc"])
-        metric = Metric.build(state["metric"], *tensors("feature_weights", "origin", "unit"))
-        totals, hits = tensors("totals", "hits")
-        memory = Memory(totals, hits, Bounds(*tensors("low", "high")))
-        prototypes = metric.prepare_codebook(torch.from_numpy(codebook).flatten(0, 1))
-        features = {"n_features_in_": codebook.shape[2]}
-        names = {f"{key}_in_": state[key] for key in ("feature_names", "column_labels")}
-        features |= {key: value for key, value in names.items() if value is not None}
-        kept = "labels", "in_order", "history", "scale", "gross_outliers", "sigma_final"
-        trained = Trained(grid, metric, prototypes, memory, **{key: state[key] for key in kept})
-        self._adopt(codebook, trained, features)
+        Returns
+        -------
+        array of shape (n, neurons)
+        """
+        with self._searching(as_table(X)) as (search, rows):
+            return rows.table.result(projection.all_distances(search, rows))
+
+    def transform(self, X: Any) -> Any:
+        """Return the (n, 2) planar position ``(x, y)`` of each row's BMU.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, 2)
+        """
+        with self._searching(X) as (search, rows):
+            positions = as_tensor(self.grid_.positions, rows.device)
+            xy = per_row(search, rows, lambda _, m: projection.look_up(positions, m.best), (2,))
+            return rows.table.result(xy)
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Train the map and return the `transform` of its rows, which must keep their order.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : ignored
+        **fit_params
+            As in `fit`.
+
+        Returns
+        -------
+        array of shape (n, 2)
+        """
+        if is_stream(X):
+            X = read_in_order(X, "the result of fit_transform", repeatedly=True)
+        return super().fit_transform(X, y, **fit_params)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the prototype of the neuron nearest to each planar position ``(x, y)``.
+
+        Parameters
+        ----------
+        X : table of shape (n, 2)
+
+        Returns
+        -------
+        array of shape (n, d)
+        """
+        self._require_fitted()
+        table = as_table(X)
+        if table.values.shape[1] != 2:
+            raise ValueError(f"Positions need 2 columns, x and y; got {table.values.shape[1]}.")
+        with own_threads():
+            labels = self.grid_.nearest(TableRows(table, CPU).read(slice(0, None)).values.numpy())
+            codebook = as_tensor(self.codebook_, CPU).flatten(0, 1)
+            return table.result(projection.look_up(codebook, torch.from_numpy(labels)))
+
+    def embed(self, X: Any) -> Any:
+        """Return a position inside each BMU's cell, drawn toward the neighbours a row resembles.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, 2)
+        """
+        with self._searching(X) as (search, rows):
+            return rows.table.result(projection.embed(search, rows))
+
+    def quantize(self, X: Any) -> Any:
+        """Return each row's prototype: under cosine, at the row's length. A frame stays a frame.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        table of shape (n, d)
+        """
+        with self._searching(as_table(X)) as (search, rows):
+            return rows.table.like_source(projection.reconstruct(search, rows, gaps_only=False))
+
+    def impute(self, X: Any) -> Any:
+        """Return a copy of `X` with each gap filled from the row's prototype.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        table of shape (n, d)
+        """
+        with self._searching(as_table(X)) as (search, rows):
+            return rows.table.with_gaps_filled(projection.reconstruct(search, rows, gaps_only=True))
+
+    def quantization_error(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean distance from a row to its BMU, in scaled units.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        float
+        """
+        with self._searching(X, sample_weight) as (search, rows):
+            return errors.map_errors(search, rows, topographic=False)[0]
+
+    def topographic_error(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of rows whose second-best neuron is no neighbour of their BMU.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        float
+        """
+        with self._searching(X, sample_weight) as (search, rows):
+            return errors.map_errors(search, rows)[1]
+
+    def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return minus the Kaski-Lagus error, which grows with both distance and tearing.
+
+        That error is the mean of a row's distance to its BMU plus the shortest path from there to
+        its second-best neuron, stepping between adjacent neurons' prototypes.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        y : ignored
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        float
+        """
+        with self._searching(X, sample_weight) as (search, rows):
+            return -errors.kaski_lagus_error(search, rows)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:
+        """Return the names of `transform`'s two columns.
+
+        Parameters
+        ----------
+        input_features : array of str, optional
+            If given, they must be the names of the columns in `fit`.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks the names
+        return np.array(["som_x", "som_y"], dtype=object)
+
+    def place(self, X: Any, neurons: ArrayLike | None = None) -> off_map.Placement:
+        """Return each row's BMU and distance, and whether it is unlike all the training rows.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        neurons : array of shape (n,), optional
+            ``predict(X)``, if you have it already. It spares the search.
+
+        Returns
+        -------
+        Placement
+        """
+        known = None if neurons is None else np.asarray(neurons, np.int64)
+        return off_map.place(self.map_, as_table(self._read(X)), known)
+
+    def quality(self, X: Any) -> dict[str, float]:
+        """Measure the map on the rows `X`.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+
+        Returns
+        -------
+        dict
+            "quantization_error" (and "euclidean_quantization_error" under another metric),
+            "topographic_error", "explained_variance" (by the BMUs' prototypes, in scaled units),
+            "kaski_lagus_error", "trustworthiness" (of `embed`, with 5 neighbours, on an even
+            sample of 2,000 rows) and "empty_share" (of the neurons).
+        """
+        with self._searching(read_input(X, repeatedly=True)) as (search, rows):
+            return quality(search, rows.resident())
+
+    def build_map(self, kind: str, X: Any = None, y: Any = None, **options: Any) -> Any:
+        """Return a value for each neuron, as a (rows, cols) array.
+
+        Parameters
+        ----------
+        kind : str
+            - "distance": the U-matrix, the mean distance from a prototype to its neighbours'.
+            - "hit": the number of rows.
+            - "component": the prototypes' values of ``feature=``, an index or a name.
+            - "classification": the majority label of `y`, masked where there is none. The
+              neighbours break a tie.
+            - "metric": the ``reduction=`` "mean", "std", "median", "min" or "max" of `y`.
+            - "score": ``std / sqrt(n) * ln(N / n)`` of a neuron's n targets among N; lower is
+              more reliable.
+            - "rank": the place of the mean of `y`, or of ``by="std"``; 1 is the lowest.
+        X : table, optional
+            The rows. By default they are those of `labels_`.
+        y : array, optional
+            A label or target for each row, matched by position. Missing ones are left out.
+            Rows that come in another order on each pass are refused.
+
+        Returns
+        -------
+        array of shape (rows, cols), or (rows, cols, k) for k columns of targets
+            NaN where a neuron has too few rows.
+        """
+        return maps.build_map(self.map_, kind, X if X is None else self._read(X), y, **options)
+
+    def cluster(
+        self,
+        method: str = "kmeans",
+        n_clusters: int | None = None,
+        feature_space: str = "weights",
+        weighting: str = "hits",
+        **options: Any,
+    ) -> Clustering:
+        """Cluster the neurons that hold rows, and give each empty one a neighbour's cluster.
+
+        Parameters
+        ----------
+        method : {"kmeans", "gmm", "hdbscan", "ward"}, default="kmeans"
+            "ward" merges only along the grid, so each cluster is one region. "hdbscan" finds
+            clusters of any shape, and their number.
+        n_clusters : int, optional
+            By default the clearest number from 2 to ``max_clusters=12``.
+        feature_space : {"weights", "positions", "combined"}, default="weights"
+            Cluster neurons by the scaled mean of their rows, by their place on the grid, or both.
+        weighting : {"hits", "equal"}, default="hits"
+            Count neurons by their rows, or alike, which gives rare populations more say.
+            "hdbscan" always counts them alike.
+        **options
+            `max_clusters`, `random_state` (default 0), and parameters of scikit-learn's `KMeans`,
+            `GaussianMixture` or `HDBSCAN`.
+
+        Returns
+        -------
+        Clustering
+        """
+        most = options.pop("max_clusters", MAX_CLUSTERS)
+        finder = ClusterFinder(self.map_, feature_space, weighting, **options)
+        return finder.cluster(method, n_clusters, most)
+
+    def collect_samples(
+        self,
+        queries: Any,
+        *,
+        retrieval_mode: str = "bmu_neighborhood_knn",
+        neighborhood_order: int = 1,
+        min_samples: int = 50,
+        labels: Any = None,
+    ) -> list[Any]:
+        """Find past rows like each query, for just-in-time learning.
+
+        Parameters
+        ----------
+        queries : table of shape (n, d), or one row of shape (d,)
+            The rows to find the like of.
+        retrieval_mode : str, default="bmu_neighborhood_knn"
+            "bmu_only" takes the rows of the query's BMU, and "bmu_neighborhood" adds those of its
+            neighbours. "bmu_neighborhood_knn" then adds further neurons' rows, nearest prototype
+            first, until there are `min_samples` or no more.
+        neighborhood_order : int, default=1
+            The order of that neighbourhood.
+        min_samples : int, default=50
+            See `retrieval_mode`.
+        labels : array of shape (m,), optional
+            ``predict(history)``, to retrieve from other rows than those of `labels_`.
+
+        Returns
+        -------
+        list of arrays
+            The row numbers for each query, those of its BMU first. Where they would take over
+            256 MB, the arrays are read-only, and queries that retrieve the same rows share one.
+        """
+        table, index = self._read(as_one_row(queries)), self._row_index.of(self.map_, labels)
+        options = retrieval_mode, neighborhood_order, min_samples
+        return retrieval.collect_samples(self.map_, table, index, *options)
+
+    def __saved_state__(self) -> dict[str, Any]:
+        return map_to_fields(self.map_)
+
+    def __restore_state__(self, state: dict[str, Any]) -> None:
+        self.set_map(map_from_fields(state))
+
+    def _check(self, X: Any, sample_weight: Any, distributed: bool) -> Job:
+        params = som_params(self)
+        if Parameters(distributed=distributed).flag("distributed"):
+            return sharded_job(params, X, sample_weight)
+        return Job.check(params, read_input(X, repeatedly=True), sample_weight)
+
+    def _searching(
+        self, X: Any, sample_weight: Any = None
+    ) -> AbstractContextManager[tuple[Search, Rows]]:
+        return self.map_.searching(self._read(X), sample_weight)
 
 
 _DEFAULTS = vars(SOM())
+
+
+def som_params(som: SOM) -> dict[str, Any]:
+    """Return the parameters of `som`, with the default for each one of `SOM` that it lacks."""
+    own = {name: value for name, value in vars(som).items() if "_" not in (name[0], name[-1])}
+    return _DEFAULTS | own

@@ -6,7 +6,7 @@ import html
 from typing import TYPE_CHECKING, Any
 
 from somatlas.analysis.clustering import Clustering
-from somatlas.data.parameters import Reader
+from somatlas.data.parameters import Parameters
 from somatlas.files import PathLike, replacing
 
 if TYPE_CHECKING:
@@ -26,7 +26,12 @@ class Explorer:
         self.html = page
 
     def save(self, path: PathLike) -> None:
-        """Write the page as one file."""
+        """Write the page as one file.
+
+        Parameters
+        ----------
+        path : path
+        """
         with replacing(path) as file:
             file.write(self.html.encode())
 
@@ -70,7 +75,7 @@ def explore(
     from somatlas.explorer.page import render
     from somatlas.plot.inputs import clustering_of, fitted_map
 
-    most = Reader({"max_rows": max_rows}).whole("max_rows", 0)
+    most = Parameters(max_rows=max_rows).whole("max_rows", 0)
     clustering, som = clustering_of(som, clustering), fitted_map(som)
     content = gather(som, X, y, clustering, most)
     return Explorer(render(som.grid_, content, title))

@@ -70,7 +70,7 @@ def gather(som: SOM, X: Any, y: Any, clustering: Clustering, max_rows: int) -> C
             means = maps.reduce_target(labels, column, grid.n_neurons, "mean")
             layers.append(Layer(f"Mean {name}", means))
             targets.append((name, column))
-    names, codebook = som._feature_names(), som.codebook_.reshape(grid.n_neurons, -1)
+    names, codebook = som.map_.schema.names, som.codebook_.reshape(grid.n_neurons, -1)
     shown = _most_varied(som, codebook)
     content = Content(layers, [Layer(names[j], codebook[:, j]) for j in shown], hits)
     if len(shown) < len(names):
@@ -98,7 +98,7 @@ def _classes(name: str, codes: Indices, names: list[str]) -> Layer:
 
 
 def _most_varied(som: SOM, codebook: Floats) -> Indices:
-    spread = codebook.std(axis=0) / som._metric.unit.numpy()
+    spread = codebook.std(axis=0) / som.map_.schema.scaling.unit.numpy()
     return np.sort(np.argsort(-spread, kind="stable")[: max(_NEURON_VALUES // len(codebook), 1)])
 
 

@@ -6,8 +6,12 @@ None shows, saves or restyles anything. A map's data coordinates are those of `S
 row 0 at the bottom.
 """
 
+from somatlas.data.targets import is_categorical as is_categorical
+from somatlas.plot.canvas import MOST_CLASSES as MOST_CLASSES
 from somatlas.plot.charts import compare_clusterings, elbow, learning_curves, silhouette
+from somatlas.plot.gallery import FORMATS as FORMATS
 from somatlas.plot.gallery import save_all
+from somatlas.plot.inputs import PlacedRows as PlacedRows
 from somatlas.plot.maps import (
     classification_map,
     cluster_borders,

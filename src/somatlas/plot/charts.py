@@ -59,7 +59,7 @@ def elbow(
     **style: Any,
 ) -> Axes:
     """Draw the share of the spread that is left within the clusters, against their number."""
-    finder = fitted_map(som)._cluster_finder(feature_space, weighting)
+    finder = ClusterFinder(fitted_map(som).map_, feature_space, weighting)
     return draw_elbow(finder.inertias(method, max_clusters), method, ax, **style)
 
 
@@ -120,7 +120,7 @@ def compare_clusterings(
     """
     model, som = som, fitted_map(som)
     if clusterings is None:
-        finder = som._cluster_finder()
+        finder = ClusterFinder(som.map_)
         clusterings = all_methods(finder, clustering_of(model, None, finder))
     found = list(clusterings.values() if isinstance(clusterings, Mapping) else clusterings)
     if not found:

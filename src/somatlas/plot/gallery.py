@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from somatlas.analysis.clustering import ClusterFinder, Clustering
-from somatlas.data.parameters import Reader
+from somatlas.data.parameters import Parameters
 from somatlas.data.targets import (
     as_array,
     is_categorical,
@@ -59,7 +59,7 @@ def save_all(
     list of Path
         The files written.
     """
-    Reader({"format": format}).choice("format", FORMATS)
+    Parameters(format=format).choice("format", FORMATS)
     model, som = som, fitted_map(som)
     placed = place(som, X)  # bad input is refused before anything is written
     count = len(placed.neurons)
@@ -69,7 +69,7 @@ def save_all(
             canvas.class_colors(len(read_labels(target, count)[0]))
         else:
             read_targets(target, count)
-    finder = som._cluster_finder()  # the elbow and the comparison need the same partitions
+    finder = ClusterFinder(som.map_)  # the elbow and the comparison need the same partitions
     found = clustering_of(model, clustering, finder)
     folder = Path(folder).expanduser()
     folder.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
@@ -10,29 +10,27 @@ from sklearn.utils.validation import check_is_fitted
 from somatlas.analysis import maps
 from somatlas.analysis.clustering import ClusterFinder, Clustering
 from somatlas.data.stream import read_in_order
-from somatlas.data.table import Table, read_table
+from somatlas.data.table import as_table
 from somatlas.data.targets import as_array, read_targets
 from somatlas.estimators.clusterer import SOMClustering
 from somatlas.estimators.hierarchical import HierarchicalSOM
-from somatlas.estimators.over_map import OverMap
+from somatlas.estimators.meta import MetaEstimator
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
 
-Model = SOM | OverMap
+Model = SOM | MetaEstimator
 
 
 def fitted_map(model: Model) -> SOM:
     """Return the fitted map that `model` is, or holds."""
     if not isinstance(model, Model):
-        tree = isinstance(model, HierarchicalSOM)
+        advice = " plot.hierarchy draws a whole tree, and its maps_ hold single maps."
         raise TypeError(
             "Expected a fitted SOM, or an estimator that holds one as som_; got "
-            f"{type(model).__name__}."
-            + " plot.hierarchy draws a whole tree, and its maps_ hold single maps."
-            * tree
+            f"{type(model).__name__}." + (advice if isinstance(model, HierarchicalSOM) else "")
         )
     check_is_fitted(model)
-    return model.som_ if isinstance(model, OverMap) else model
+    return model.som_ if isinstance(model, MetaEstimator) else model
 
 
 def clustering_of(
@@ -61,7 +59,7 @@ class PlacedRows:
     still counts the whole table.
     """
 
-    table: Table
+    table: Any
     neurons: Indices
     hits: Indices
     total: int
@@ -79,8 +77,8 @@ class PlacedRows:
 def place(som: SOM, X: Any) -> PlacedRows:
     """Read the rows `X` and search for them, unless that has been done."""
     if isinstance(X, PlacedRows):
-        return X
-    table = read_table(X)
+        return replace(X, table=as_table(X.table))
+    table = as_table(X)
     neurons = neurons_of(som, table)
     return PlacedRows(table, neurons, maps.hits(neurons, som.grid_.n_neurons), len(neurons))
 
@@ -89,11 +87,10 @@ def neurons_of(model: SOM | HierarchicalSOM, X: Any, y: Any = None) -> Indices:
     """Return the neuron of each row of `X`, or of each training row, in the order of any `y`."""
     if isinstance(X, PlacedRows):
         return X.neurons
-    if isinstance(model, SOM):
-        return model._neurons_of(X, with_y=y is not None)
-    if X is None:
-        return model.labels_  # a tree is fitted on one table, whose order is known
-    return as_array(model.predict(X if y is None else read_in_order(X, "y")))
+    if X is not None:
+        return as_array(model.predict(X if y is None else read_in_order(X, "y")))
+    # A tree is fitted on one table, whose order is known.
+    return model.map_.neurons_of(X, y is not None) if isinstance(model, SOM) else model.labels_
 
 
 def one_target(y: Any, count: int, marks: str) -> Floats:

@@ -83,11 +83,11 @@ def component_planes(
 ) -> Any:
     """Draw a panel for each of `features` (names or indices; default: all), in its own units."""
     som = fitted_map(som)
-    names = som._feature_names()
+    names = som.map_.schema.names
     chosen = (
         range(len(names)) if features is None else [features] if np.isscalar(features) else features
     )
-    columns = [som._feature_index(feature) for feature in chosen]
+    columns = [som.map_.schema.index(feature) for feature in chosen]
     if not 0 < len(columns) <= MOST_PANELS:
         raise ValueError(
             f"A figure holds 1 to {MOST_PANELS} component planes, not {len(columns):,}. "

@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 
 from somatlas.analysis.clustering import Clustering
 from somatlas.data.stream import read_in_order
-from somatlas.data.table import read_table
+from somatlas.data.table import as_table
 from somatlas.data.targets import as_array, is_categorical, target_names
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
@@ -62,7 +62,7 @@ def samples(
     -------
     Axes
     """
-    som, table = fitted_map(som), read_table(X)
+    som, table = fitted_map(som), as_table(X)
     count = len(table.values)
     classes, values = None, np.zeros(count)
     if y is not None and (is_categorical(y) if categorical is None else categorical):

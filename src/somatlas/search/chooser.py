@@ -8,31 +8,34 @@ from importlib.util import find_spec
 
 from somatlas import compilation
 from somatlas.data.rows import Rows
-from somatlas.metrics import Metric
-from somatlas.search import tensor_cores
-from somatlas.search.brute import BruteSearch
+from somatlas.distances import SQUARED_FORMS, Distance
 from somatlas.search.contract import Search
+from somatlas.search.cuda import tensor_cores
+from somatlas.search.generic import GenericSearch
+from somatlas.search.shortlist import ShortlistSearch
 
 BACKENDS = ("auto", "torch", "faiss")
 _MOST_FUSED_FEATURES = 100_000  # beyond this, float32's rounding bound rules nothing out
 
 
 def choose_search(
-    backend: str, metric: Metric, rows: Rows, pairs: int, searches: int = 1
+    backend: str, distance: Distance, rows: Rows, pairs: int, searches: int = 1
 ) -> type[Search]:
     """Return the search for a job that compares `pairs` rows and neurons in so many `searches`."""
+    require_backend(backend, type(distance), rows)
     if backend == "faiss":
-        _require_faiss(metric, rows)
         return _search_class("faiss_index", "FaissSearch")
+    if distance.form is None:
+        return GenericSearch
     if backend == "auto" and rows.device.type == "cuda" and tensor_cores.usable(rows.device):
         return tensor_cores.TritonSearch
     if backend == "auto" and rows.device.type == "cpu" and rows.n_features <= _MOST_FUSED_FEATURES:
-        per_feature = 5e-11 if metric.squared else 1e-9
+        per_feature = 5e-11 if distance.form in SQUARED_FORMS else 1e-9
         per_feature *= 3 if rows.gaps else 1
         seconds = searches * 2e-4 + pairs * (3e-9 + rows.n_features * per_feature)
         if compilation.SEARCH.use_for(seconds):
-            return _search_class("fused", "FusedSearch")
-    return BruteSearch
+            return _search_class("cpu.fused", "FusedSearch")
+    return ShortlistSearch
 
 
 @cache
@@ -41,11 +44,14 @@ def _search_class(module: str, name: str) -> type[Search]:
     return search
 
 
-def _require_faiss(metric: Metric, rows: Rows) -> None:
-    if not metric.squared:
+def require_backend(backend: str, distance: type[Distance], rows: Rows) -> None:
+    """Refuse a `backend` that cannot serve this distance and these rows."""
+    if backend != "faiss":
+        return
+    if distance.form not in SQUARED_FORMS:
         raise ValueError(
-            f"search_backend='faiss' serves the euclidean and cosine metrics, not {metric.name!r}. "
-            "Use search_backend='auto'."
+            "search_backend='faiss' serves the euclidean and cosine metrics, not "
+            f"{distance.name!r}. Use search_backend='auto'."
         )
     if rows.device.type != "cpu":
         raise ValueError("search_backend='faiss' runs on the CPU only. Use device='cpu'.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -11,8 +10,8 @@ from torch import Tensor
 
 from somatlas.data.devices import kept_on, scratch_cells
 from somatlas.data.rows import Chunk
+from somatlas.distances import Distance
 from somatlas.grid import Grid
-from somatlas.metrics import Metric
 
 # Costs this close are a tie. Float64 sums in another order differ by less, so every search
 # settles a tie the same way.
@@ -24,58 +23,42 @@ class Matches(NamedTuple):
 
     best: Tensor
     second: Tensor  # all -1 unless asked for
-    distance: Tensor
+    distances: Tensor
 
 
-@dataclass(frozen=True)
-class Tally:
-    """Weighted sums over each neuron's rows, side by side so that one addition merges two.
+class NeuronSums(NamedTuple):
+    """Weighted sums over each neuron's rows."""
 
-    The columns are: the sum of each feature; the weight behind each (left out where no row has a
-    gap); the rows' weight; their distances; the weight of those with a topographic error.
-    """
-
-    table: Tensor
-    n_features: int
+    values: Tensor  # (neurons, features)
+    weights: Tensor  # behind those sums: one column, or with gaps one for each feature
+    hits: Tensor  # the weight of the rows
+    distances: Tensor
+    topographic_errors: Tensor  # the weight of rows whose second-best neuron is no neighbour
 
     @staticmethod
-    def width(n_features: int, gaps: bool) -> int:
-        """Return the number of columns."""
-        return n_features * (2 if gaps else 1) + 3
-
-    @property
-    def totals(self) -> Tensor:
-        """The sums of the features, then their weights: one column for all, or one each."""
-        return self.table[:, : min(2 * self.n_features, self.table.shape[1] - 2)]
-
-    @property
-    def hits(self) -> Tensor:
-        """The weight of each neuron's rows."""
-        return self.table[:, -3]
-
-    @property
-    def distances(self) -> Tensor:
-        """The weighted sum of the distances of each neuron's rows."""
-        return self.table[:, -2]
+    def shapes(n_neurons: int, n_features: int, gaps: bool) -> list[tuple[int, ...]]:
+        """Return the shape of each field."""
+        by_feature = [(n_neurons, n_features), (n_neurons, n_features if gaps else 1)]
+        return [*by_feature, (n_neurons,), (n_neurons,), (n_neurons,)]
 
     def errors(self) -> tuple[float, float]:
         """Return the quantization error and the topographic error; NaN without rows."""
-        return mean_errors(self.table[:, -3:].sum(dim=0))
+        return mean_errors(torch.stack([self.hits, self.distances, self.topographic_errors]).sum(1))
 
 
 class Search(ABC):
     """An exact search of one codebook.
 
-    The best neuron has the lowest float64 `Metric.cost`, and a tie goes to the lowest index. An
+    The best neuron has the lowest float64 `Distance.cost`, and a tie goes to the lowest index. An
     implementation may screen in any precision, if it keeps every neuron that its rounding bound
-    cannot rule out. `match` and `tally` may be called from several threads at once.
+    cannot rule out. `match` and `sums` may be called from several threads at once.
 
     `n_rows` is how many rows will be searched, and so how much preparation can pay off.
     """
 
-    def __init__(self, grid: Grid, metric: Metric, prototypes: Tensor, n_rows: int) -> None:
+    def __init__(self, grid: Grid, distance: Distance, prototypes: Tensor, n_rows: int) -> None:
         self.grid = grid
-        self.metric = metric
+        self.distance = distance
         self.prototypes = prototypes
         self.n_rows = n_rows
 
@@ -83,25 +66,14 @@ class Search(ABC):
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the best neuron of each row, and the `second` best if asked."""
 
-    def tally(self, chunk: Chunk, matches: Matches, gaps: bool) -> Tensor:
-        """Return the `Tally` table of a chunk; `gaps` selects its layout.
-
-        The CPU adds in row order.
-        """
-        values = chunk.values.double()
-        columns = [values.nan_to_num(0.0) if chunk.gaps else values]
-        if gaps:
-            columns.append(~values.isnan())
-        errors, weights = error_terms(self.grid, chunk, matches)
-        terms = torch.cat([*columns, errors], dim=1).mul_(weights[:, None])
-        best, n_neurons = matches.best.clamp(min=0), len(self.prototypes)
-        if terms.is_cpu:
-            return terms.new_zeros(n_neurons, terms.shape[1]).index_add_(0, best, terms)
-        # On CUDA index_add_ varies from run to run, and index_put_ adds each neuron's rows in turn.
-        # So a neuron with many rows gets several tables to add them to.
-        tables = terms.new_zeros(1 + len(best) // (32 * n_neurons), n_neurons, terms.shape[1])
-        turn = torch.arange(len(best), device=best.device) % len(tables)
-        return tables.index_put_((turn, best), terms, accumulate=True).sum(dim=0)
+    def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
+        """Return the sums of a chunk, with a weight for each feature if there may be `gaps`."""
+        errors, row_weights = error_terms(self.grid, chunk, matches)
+        values, weights = chunk._replace(weights=row_weights, gaps=gaps).weighted_values()
+        terms = torch.cat([values * weights, weights, errors.mul_(row_weights[:, None])], dim=1)
+        table = add_by_neuron(terms, matches.best.clamp(min=0), len(self.prototypes))
+        values, weights, errors = table.split([values.shape[1], weights.shape[1], 3], dim=1)
+        return NeuronSums(values, weights, *errors.unbind(dim=1))
 
     def costs(self, rows: Tensor, gaps: bool, neurons: Tensor | None = None) -> Tensor:
         """Return each row's exact cost for its `neurons` (default: all), in bounded blocks."""
@@ -111,7 +83,7 @@ class Search(ABC):
         for start in range(0, len(rows), step):
             span = slice(start, start + step)
             prototypes = self.prototypes if neurons is None else self.prototypes[neurons[span]]
-            costs[span] = self.metric.cost(rows[span, None], prototypes, gaps)
+            costs[span] = self.distance.cost(rows[span, None], prototypes, gaps)
         return costs
 
     @property
@@ -119,13 +91,24 @@ class Search(ABC):
         return 2**17 if self.prototypes.is_cpu else 4 * scratch_cells(self.prototypes.device)
 
 
+def add_by_neuron(terms: Tensor, neurons: Tensor, n_neurons: int) -> Tensor:
+    """Return the sum of each neuron's rows of `terms`. The CPU adds them in order."""
+    if terms.is_cpu:
+        return terms.new_zeros(n_neurons, terms.shape[1]).index_add_(0, neurons, terms)
+    # On CUDA index_add_ varies from run to run, and index_put_ adds each neuron's rows in turn.
+    # So a neuron with many rows gets several tables to add them to.
+    tables = terms.new_zeros(1 + len(neurons) // (32 * n_neurons), n_neurons, terms.shape[1])
+    turn = torch.arange(len(neurons), device=neurons.device) % len(tables)
+    return tables.index_put_((turn, neurons), terms, accumulate=True).sum(dim=0)
+
+
 def error_terms(grid: Grid, chunk: Chunk, matches: Matches) -> tuple[Tensor, Tensor]:
-    """Return each row's terms of the last three columns of a `Tally`, and its weight."""
+    """Return each row's terms (1, its distance, whether it is a topographic error) and weight."""
     torn = matches.second >= 0
     if not torn.is_cpu or torn.any():
         adjacent = kept_on(grid.adjacent, torn.device).index_select(0, matches.best.clamp(min=0))
         torn &= (adjacent != matches.second[:, None]).all(dim=1)
-    distance = matches.distance.nan_to_num(0.0)
+    distance = matches.distances.nan_to_num(0.0)
     weights = (matches.best >= 0).double()
     if chunk.weights is not None:
         weights *= chunk.weights
@@ -133,7 +116,7 @@ def error_terms(grid: Grid, chunk: Chunk, matches: Matches) -> tuple[Tensor, Ten
 
 
 def error_sums(grid: Grid, chunk: Chunk, matches: Matches) -> Tensor:
-    """Return the last three columns of a chunk's `Tally`, summed over the neurons."""
+    """Return a chunk's weight, its weighted distances, and the weight of its topographic errors."""
     terms, weights = error_terms(grid, chunk, matches)
     return weights @ terms
 

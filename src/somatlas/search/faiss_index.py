@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from somatlas.data.rows import Chunk
+from somatlas.distances import Distance, Form
 from somatlas.grid import Grid
-from somatlas.metrics import Metric
-from somatlas.search.brute import BruteSearch
+from somatlas.search.shortlist import ShortlistSearch
 
 _SPARE = 2  # further neurons asked for, so that a near tie seldom needs a full search
 _UNDERFLOW = 1e-26  # more than is lost where tiny terms are flushed to zero
 _LARGEST_SIZE = 1e30  # the scores of a larger row might overflow
 
 
-class FaissSearch(BruteSearch):
+class FaissSearch(ShortlistSearch):
     """Shortlist by FAISS's float32 search of centred points, then decide by the definition.
 
     Let `size` be a row's cost against the centre. A prototype at cost c is then no larger than
@@ -26,12 +26,12 @@ class FaissSearch(BruteSearch):
     The torch search takes the rows that this leaves in doubt, and blocks of rows with gaps.
     """
 
-    def __init__(self, grid: Grid, metric: Metric, prototypes: Tensor, n_rows: int) -> None:
-        super().__init__(grid, metric, prototypes, n_rows)
-        self._plain = BruteSearch(grid, metric, prototypes, n_rows)
+    def __init__(self, grid: Grid, distance: Distance, prototypes: Tensor, n_rows: int) -> None:
+        super().__init__(grid, distance, prototypes, n_rows)
+        self._plain = ShortlistSearch(grid, distance, prototypes, n_rows)
         self._shrink = 1 / (self._centred.abs().max().item() or 1.0)  # into float32's range
         # Under cosine, a prototype without a direction is not ranked by its plain distance.
-        self._ranks = not metric.angular or bool(self._centred.any(dim=1).all())
+        self._ranks = distance.form != Form.CHORD or bool(self._centred.any(dim=1).all())
         self._index = faiss.IndexFlatL2(prototypes.shape[1])
         self._index.add((self._centred * self._shrink).float().numpy())
 
@@ -39,7 +39,7 @@ class FaissSearch(BruteSearch):
         """Return `count` or more neurons a row, and which rows' best `count` are surely there."""
         if gaps or not self._ranks or count + _SPARE >= len(self.prototypes):
             return super().shortlist(rows, gaps, count)
-        points = (rows - self._centre).mul_(self.metric.gain * self._shrink)
+        points = (rows - self._centre).mul_(self.distance.gain * self._shrink)
         costs, neurons = self._lowest(points.float(), count + _SPARE + 1)
         size = points.square_().sum(dim=1)
         last, rival = costs[:, count - 1], costs[:, -1]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
 from somatlas.data.devices import scratch_cells
 from somatlas.data.rows import Chunk, Rows
-from somatlas.search.contract import Matches, Search, Tally
+from somatlas.search.contract import Matches, NeuronSums, Search
 
 
 def chunk_size(search: Search, rows: Rows) -> int:
@@ -26,32 +26,32 @@ def chunk_size(search: Search, rows: Rows) -> int:
     return math.ceil(len(rows) / count)
 
 
-def tally_rows(
+def neuron_sums(
     search: Search,
     rows: Rows,
     labels: Tensor | None = None,
-    advance: Callable[[int], None] | None = None,
-) -> Tally:
+    advance: Callable[[int], None] = lambda pairs: None,
+) -> NeuronSums:
     """Return the per-neuron sums of `rows`, writing their BMUs to `labels` if it is given."""
-    gaps = rows.gaps is not False
+    gaps, n_neurons = rows.gaps is not False, search.grid.n_neurons
 
-    def tally(chunk: Chunk) -> tuple[Tensor, int]:
+    def add_up(chunk: Chunk) -> tuple[NeuronSums, int]:
         matches = search.match(chunk, second=True)
         if labels is not None:
             labels[chunk.span].copy_(matches.best)
-        return search.tally(chunk, matches, gaps), len(chunk.values)
+        return search.sums(chunk, matches, gaps), len(chunk.values)
 
-    def add_up() -> Tensor:
-        total = None
-        for table, count in rows.map(tally, chunk_size(search, rows)):
-            total = table if total is None else total.add_(table)
-            if advance is not None:
-                advance(count * search.grid.n_neurons)
-        assert total is not None
-        return total
+    def parts() -> Iterator[NeuronSums]:
+        for sums, count in rows.map(add_up, chunk_size(search, rows)):
+            advance(count * n_neurons)
+            yield sums
 
-    shape = search.grid.n_neurons, Tally.width(rows.n_features, gaps)
-    return Tally(rows.team.add(add_up, shape, rows.device), rows.n_features)
+    return NeuronSums(*rows.total(parts(), NeuronSums.shapes(n_neurons, rows.n_features, gaps)))
+
+
+def best_neurons(search: Search, rows: Rows) -> Tensor:
+    """Return each row's BMU."""
+    return per_row(search, rows, lambda _, matches: matches.best, dtype=torch.int64)
 
 
 def per_row(

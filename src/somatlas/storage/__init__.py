@@ -4,30 +4,54 @@ from __future__ import annotations
 
 import json
 import zlib
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from sklearn.utils.validation import check_is_fitted
 
-import somatlas
-from somatlas.estimators.saving import Saveable
 from somatlas.files import PathLike, replacing
 from somatlas.storage.encoding import Decoder, Encoder, Tensors
+from somatlas.version import __version__
 
 FORMAT_VERSION = 2
 _READABLE = [str(version) for version in range(1, FORMAT_VERSION + 1)]
 
 
-def save(estimator: Saveable, path: PathLike) -> None:
-    """Write `estimator` to `path`, atomically."""
+class Saveable(ABC):
+    """An estimator that can be saved. The keys of its state are part of the file format."""
+
+    def save(self, path: PathLike) -> None:
+        """Write the fitted estimator to one file, which `somatlas.load` opens.
+
+        A crash or a full disk leaves an earlier file of that name whole.
+
+        Parameters
+        ----------
+        path : path
+        """
+        check_is_fitted(self)
+        _write(self, path)
+
+    @abstractmethod
+    def __saved_state__(self) -> dict[str, Any]:
+        """Return all that fitting has learned."""
+
+    @abstractmethod
+    def __restore_state__(self, state: dict[str, Any]) -> None:
+        """Become fitted from what `__saved_state__` returned."""
+
+
+def _write(estimator: Saveable, path: PathLike) -> None:
     encoder = Encoder()
     model = json.dumps(encoder.encode(estimator, type(estimator).__name__), allow_nan=False)
     metadata = {
         "format": "somatlas",
         "format_version": str(FORMAT_VERSION),
-        "written_by": somatlas.__version__,
+        "written_by": __version__,
         "model": model,
         "crc32": _checksum(FORMAT_VERSION, model, encoder.tensors),
     }
@@ -36,21 +60,10 @@ def save(estimator: Saveable, path: PathLike) -> None:
         file.write(content)
 
 
-def load(path: PathLike) -> Any:
-    """Return the estimator that ``save(path)`` wrote. Loading runs no code from the file.
-
-    Parameters
-    ----------
-    path : path
-        The file.
-
-    Returns
-    -------
-    estimator
-        Fitted as it was. If its `device` is not available here, that becomes "auto".
-    """
+def read(path: PathLike, classes: dict[str, type]) -> Any:
+    """Return the estimator in a file, which may name only these `classes`."""
     path = Path(path).expanduser()
-    metadata, tensors = _read(path)
+    metadata, tensors = _contents(path)
     if (version := metadata.get("format_version")) not in _READABLE:
         raise ValueError(
             f"{path} has format version {version}, from somatlas {metadata.get('written_by')}. "
@@ -60,12 +73,12 @@ def load(path: PathLike) -> Any:
     try:
         if metadata["crc32"] != _checksum(int(version), metadata["model"], tensors):
             raise ValueError("its checksum does not match")
-        return Decoder(int(version), tensors).decode(json.loads(metadata["model"]))
+        return Decoder(int(version), tensors, classes).decode(json.loads(metadata["model"]))
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged: {error}.") from error
 
 
-def _read(path: Path) -> tuple[dict[str, str], Tensors]:
+def _contents(path: Path) -> tuple[dict[str, str], Tensors]:
     """Return the metadata and the tensors of a somatlas file."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")

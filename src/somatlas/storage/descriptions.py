@@ -7,21 +7,15 @@ from typing import Any
 
 from sklearn import config_context
 
-import somatlas
 from somatlas.data.devices import is_available
 
 Description = dict[str, Any]
-
-_ESTIMATORS = (
-    *("SOM", "GrowingSOM", "HierarchicalSOM"),
-    *("SOMClustering", "SOMClassifier", "JITLRegressor", "SOMOutlierDetector"),
-)
 
 
 def describe(estimator: Any) -> Description:
     """Return all that is saved of `estimator`."""
     kind = type(estimator).__name__
-    if kind not in _ESTIMATORS:
+    if not type(estimator).__module__.startswith("somatlas."):
         raise ValueError(f"Only somatlas's own estimators can be saved, not the subclass {kind}.")
     fitted = hasattr(estimator, "n_features_in_")
     return {
@@ -30,27 +24,27 @@ def describe(estimator: Any) -> Description:
         "output": getattr(estimator, "_sklearn_output_config", None),
         "requests": _metadata_requests(estimator),
         "table_reading": getattr(estimator, "table_reading_", None),
-        "fitted": estimator._state() if fitted else None,
+        "fitted": estimator.__saved_state__() if fitted else None,
     }
 
 
-def build(description: Description) -> Any:
+def build(description: Description, classes: dict[str, type]) -> Any:
     """Return the estimator that `description` stands for."""
-    if description["class"] not in _ESTIMATORS:
+    if description["class"] not in classes:
         raise ValueError(
             f"it names an estimator, {description['class']!r}, that this release lacks"
         )
     params = description["params"]
     if not is_available(params.get("device", "auto")):
         params["device"] = "auto"
-    estimator = getattr(somatlas, description["class"])(**params)
+    estimator = classes[description["class"]](**params)
     if description["output"]:
         estimator.set_output(**description["output"])
     with config_context(enable_metadata_routing=True):
         for method, requests in description["requests"].items():
             getattr(estimator, f"set_{method}_request")(**requests)
     if description["fitted"] is not None:
-        estimator._restore(description["fitted"])
+        estimator.__restore_state__(description["fitted"])
     if description["table_reading"] is not None:
         estimator.table_reading_ = description["table_reading"]
     return estimator

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from somatlas.analysis.clustering import Clustering
 from somatlas.data.targets import as_array
-from somatlas.estimators.saving import Saveable
 from somatlas.storage.descriptions import build, describe
 from somatlas.storage.labels import LABEL_BUILDERS, take_apart
 from somatlas.storage.migration import migrate
@@ -44,7 +43,7 @@ class Encoder:
                     str(key): self.encode(item, f"{name}.{key}") for key, item in value.items()
                 }
             }
-        if isinstance(value, Saveable):
+        if hasattr(value, "__saved_state__"):
             return {"estimator": self.encode(describe(value), name)}
         if isinstance(value, Clustering):
             return {"clustering": self.encode(vars(value) | {"som": None}, name)}
@@ -85,13 +84,13 @@ class Encoder:
 class Decoder:
     """Turns the JSON of a file back into values, given its format version and its tensors."""
 
-    def __init__(self, version: int, tensors: Tensors) -> None:
+    def __init__(self, version: int, tensors: Tensors, classes: dict[str, type]) -> None:
         self._builders: dict[str, Any] = {
             "float": float,
             "tuple": tuple,
             "array": tensors.__getitem__,
             "items": lambda pair: _build_array(*pair),
-            "estimator": lambda description: build(migrate(description, version)),
+            "estimator": lambda description: build(migrate(description, version), classes),
             "clustering": lambda fields: Clustering(**fields),
             "generator": lambda state: _build_generator(np.random.Generator, state),
             "random_state": lambda state: _build_generator(np.random.RandomState, state),

@@ -8,10 +8,29 @@ from typing import Any
 import polars as pl
 
 from somatlas.files import PathLike
-from somatlas.tables.options import DoubtError, Options
+from somatlas.tables.batches import Batch
+from somatlas.tables.cells import labels
+from somatlas.tables.options import DoubtError, Mask, Options
+from somatlas.tables.readings import Column, Reading
+from somatlas.tables.spelling import FORMULA, GROUPING, is_named_as_date, listed, name_words, plain
 from somatlas.tables.table import Table
 
-__all__ = ["Options", "Table", "read_table"]
+__all__ = [
+    "FORMULA",
+    "GROUPING",
+    "Batch",
+    "Column",
+    "Mask",
+    "Options",
+    "Reading",
+    "Table",
+    "is_named_as_date",
+    "labels",
+    "listed",
+    "name_words",
+    "plain",
+    "read_table",
+]
 
 
 def read_table(path: PathLike, *, like: Any = None, **options: Any) -> pl.DataFrame:

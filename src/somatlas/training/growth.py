@@ -12,13 +12,13 @@ import numpy as np
 from torch import Tensor
 
 from somatlas.data.rows import Rows
+from somatlas.distances import Distance
 from somatlas.grid import Floats, Grid, shared_grid
-from somatlas.metrics import Metric
-from somatlas.search.contract import Tally
-from somatlas.search.sweep import tally_rows
+from somatlas.history import Record
+from somatlas.search.contract import NeuronSums
+from somatlas.search.sweep import neuron_sums
 from somatlas.training.principal import Principal
 from somatlas.training.settings import Growth
-from somatlas.training.trained import Record
 from somatlas.training.trainers import BatchTrainer
 
 _FACTOR = 1.5  # of neurons, in each round
@@ -64,20 +64,20 @@ class GrowingTrainer(BatchTrainer):
 
     def _grow(self, principal: Principal) -> Generator[Record, None, _Round]:
         growth, grid = self.settings.growth, self.stage
-        rows, metric = self.data.rows, self.data.metric
+        rows, distance = self.data.rows, self.data.distance
         assert growth is not None
         most = min(growth.max_neurons, rows.n_counted // 2)
-        self._start(principal, 4 * min(len(rows), _sample_size(most)) * most, 30)
+        self._start(principal, 4 * min(len(rows), _sample_size(most)) * most, searches=30)
         self.progress.total = 0  # unknown until growth ends
-        centre = metric.normalize(principal.mean[None])
+        centre = distance.normalize(principal.mean[None])
         spacing = math.sqrt(shared_grid((1, 1), self.grid.topology).period[1])  # by a cell's area
 
         @cache
         def samples(count: int | None) -> tuple[Rows, Rows, float]:
             """Return rows to learn from, rows to judge by, and their QE on one neuron."""
             learned, judged = rows.two_samples(count, self.rng) if count else (rows, rows)
-            search = self._search_class(shared_grid((1, 1)), metric, centre, len(judged))
-            return learned, judged, tally_rows(search, judged).errors()[0] or 1.0
+            search = self._search_class(shared_grid((1, 1)), distance, centre, len(judged))
+            return learned, judged, neuron_sums(search, judged).errors()[0] or 1.0
 
         sampling = rows.n_counted > _FEW_ROWS
         # Under a narrow kernel a new neuron lands between clusters, and takes epochs to find rows.
@@ -90,21 +90,21 @@ class GrowingTrainer(BatchTrainer):
             sigma = self.settings.sigma_on(grid).final
             for _ in range(3 if not rounds or settles_slowly else 1):
                 self._update((yield from self._measure(grid, learned)), sigma, spacing)
-            tally = yield from self._measure(grid, judged)
-            error = tally.errors()[0] / spread
+            sums = yield from self._measure(grid, judged)
+            error = sums.errors()[0] / spread
             overall = error
             if error <= growth.tau and sampling:
-                whole = tally_rows(self.search(grid, len(rows)), rows)
+                whole = neuron_sums(self.search(grid, len(rows)), rows)
                 overall = whole.errors()[0] / samples(None)[2]
                 if overall > _FACTOR * growth.tau:  # a few far rows decide it, which samples miss
-                    sampling, tally, error, rounds = False, whole, overall, []
+                    sampling, sums, error, rounds = False, whole, overall, []
             rounds.append(_Round(grid, self.prototypes, sigma, sampling, error))
-            larger = _larger(grid, _stretch(grid, metric, tally), most)
+            larger = _larger(grid, _stretch(grid, distance, sums), most)
             verdict = *_stop(growth, rounds, overall <= growth.tau, larger == grid), larger
-            self.outcome, kept, grid = rows.team.share(lambda: verdict)[0]  # noqa: B023
-            if self.outcome:
+            self.stopped_by, kept, grid = rows.agree(lambda: verdict)  # noqa: B023
+            if self.stopped_by:
                 return rounds[kept]
-            self._update(tally, _ORDERING * sigma, spacing)
+            self._update(sums, _ORDERING * sigma, spacing)
 
 
 def _sample_size(n_neurons: int) -> int:
@@ -124,14 +124,14 @@ def _stop(growth: Growth, rounds: list[_Round], enough: bool, full: bool) -> tup
     return "tau" if enough else "max_neurons" if full else None, -1
 
 
-def _stretch(grid: Grid, metric: Metric, tally: Tally) -> float:
+def _stretch(grid: Grid, distance: Distance, sums: NeuronSums) -> float:
     """Return how much further apart the map's rows lie in the data than its columns do.
 
     That is measured between the means of neighbours' rows. The kernel draws the prototypes of a
     narrow map's rows together, which would make it ever narrower.
     """
-    totals, d = tally.totals.cpu().numpy().reshape(*grid.shape, -1), tally.n_features
-    hits, gain = tally.hits.cpu().numpy().reshape(grid.shape), metric.named("euclidean").gain
+    means = (sums.values / sums.weights * distance.scaling.gain).cpu().numpy()
+    means, hits = means.reshape(*grid.shape, -1), sums.hits.cpu().numpy().reshape(grid.shape)
 
     def spacing(means: Floats, counts: Floats) -> Any:
         weights = np.minimum(counts[1:], counts[:-1])
@@ -140,7 +140,6 @@ def _stretch(grid: Grid, metric: Metric, tally: Tally) -> float:
         return np.exp(np.nansum(weights * np.log(distances)) / weights.sum())
 
     with np.errstate(all="ignore"):
-        means = totals[..., :d] / totals[..., d:] * gain.cpu().numpy()
         ratio = spacing(means, hits) / spacing(means.swapaxes(0, 1), hits.T)
     return 1.0 if np.isnan(ratio) else float(ratio)
 

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from somatlas.data.rows import Chunk
+from somatlas.distances import Distance, Euclidean, Scaling
 from somatlas.grid import Grid
-from somatlas.metrics import Metric
-from somatlas.search.contract import Matches, Search
+from somatlas.search.contract import Matches, NeuronSums, Search
 from somatlas.training.kernels import Kernel
-from somatlas.training.smoothing import smooth
+from somatlas.training.smoothing import Neighborhood, smooth
 
 HESKES_WIDTH = 0.4
 
@@ -28,24 +28,25 @@ class HeskesSearch(Search):
     """
 
     def __init__(
-        self, inner: type[Search], grid: Grid, metric: Metric, prototypes: Tensor, n_rows: int
+        self, inner: type[Search], grid: Grid, distance: Distance, prototypes: Tensor, n_rows: int
     ) -> None:
-        super().__init__(grid, metric, prototypes, n_rows)
+        super().__init__(grid, distance, prototypes, n_rows)
         centre = prototypes[0]
         centred = prototypes - centre
-        squares = metric.length(centred).square_()
-        totals = pad(torch.cat([centred, squares], dim=1), (0, 1), value=1)
-        pull = smooth(grid, Kernel("gaussian"), HESKES_WIDTH, totals, len(centre) + 1)
-        means, squares = (pull.values / pull.weight).split(len(centre), dim=1)
-        deviation = (squares - metric.length(means).square_()).clamp_(min=0).sqrt_()
-        weights, gain = pad(metric.weights, (0, 1)), pad(metric.gain, (0, 1), value=1)
-        wider = Metric("euclidean", weights, gain, torch.zeros_like(gain), torch.ones_like(gain))
+        squares = distance.scaling.length(centred).square_()
+        terms, ones = torch.cat([centred, squares], dim=1), torch.ones_like(squares)
+        sums = smooth(Neighborhood(grid, Kernel("gaussian"), HESKES_WIDTH), terms, ones)
+        means, squares = (sums.values / sums.weights).split(len(centre), dim=1)
+        deviation = (squares - distance.scaling.length(means).square_()).clamp_(min=0).sqrt_()
+        # The extra feature counts in the cost, but not as a value that a row has.
+        wider = Euclidean(Scaling.unscaled(pad(distance.scaling.weights, (0, 1))))
+        wider.gain = pad(distance.gain, (0, 1), value=1)
         self._inner = inner(grid, wider, torch.cat([means + centre, deviation], dim=1), n_rows)
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the winners, with the root of the mean squared distance that they won by."""
         return self._inner.match(chunk._replace(values=pad(chunk.values, (0, 1))), second)
 
-    def tally(self, chunk: Chunk, matches: Matches, gaps: bool) -> Tensor:
-        """Return the `Tally` table of a chunk."""
-        return self._inner.tally(chunk, matches, gaps)
+    def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
+        """Return the sums of a chunk."""
+        return self._inner.sums(chunk, matches, gaps)

@@ -11,15 +11,18 @@ import numpy as np
 import torch
 
 from somatlas.data.devices import CPU
-from somatlas.data.parameters import Reader
-from somatlas.data.preparation import TrainingData, apply_metric
-from somatlas.data.rows import Chunk, Rows
+from somatlas.data.parameters import Parameters
+from somatlas.data.preparation import TrainingData, apply_scaling
+from somatlas.data.rows import Chunk
 from somatlas.data.statistics import Bounds
+from somatlas.data.table_rows import TableRows
+from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Indices
+from somatlas.resources import own_threads
+from somatlas.training.job import Job
 from somatlas.training.loop import overview, prepare, train_from
 from somatlas.training.principal import Principal
 from somatlas.training.settings import Settings
-from somatlas.training.trained import Trained
 
 Path = tuple[int, ...]  # a neuron at each level, from the top
 
@@ -39,79 +42,82 @@ class Depth(NamedTuple):
     @classmethod
     def parse(cls, params: Mapping[str, Any]) -> Depth:
         """Check `params`."""
-        read = Reader(params)
+        read = Parameters(**params)
         limits = read.whole("max_depth", 1), read.whole("min_samples", 2)
         return cls(read.number("tau_depth", 1.0), *limits, read.flag("split_groups"))
 
 
-def grow_tree(settings: Settings, depth: Depth, rows: Rows) -> dict[Path, Trained]:
+def grow_tree(job: Job, depth: Depth) -> dict[Path, FittedMap]:
     """Return each map by the path of its parent neuron, depth first."""
-    with torch.inference_mode():
-        data, principal = prepare(settings, rows)
-        root = train_from(settings, data, principal)
+    with own_threads(), torch.inference_mode():
+        data, principal = prepare(job)
+        root = train_from(job.settings, data, principal)
         allowed = depth.tau * _bulk_spread(data)
-        return {(): root, **dict(_below((), root, data, settings, depth, allowed))}
+        return {(): root, **dict(_below((), root, data, job.settings, depth, allowed))}
 
 
 def _below(
     path: Path,
-    parent: Trained,
+    parent: FittedMap,
     data: TrainingData,
     settings: Settings,
     depth: Depth,
     allowed: float,
-) -> Iterator[tuple[Path, Trained]]:
+) -> Iterator[tuple[Path, FittedMap]]:
     if len(path) + 1 == depth.max_depth:
         return
-    labels = parent.labels.copy()
+    labels, device = parent.labels.copy(), data.rows.device
     if data.rows.weights is not None:  # gross outliers have a neuron, but no say
         labels[data.rows.weights == 0] = -1
-    spreads = _spreads(data, labels, parent.row_means())
-    for neuron in np.flatnonzero(parent.memory.hits.cpu().numpy() >= depth.min_samples).tolist():
+    spreads = _spreads(data, labels, parent.row_means().to(device))
+    prototypes = parent.prototypes(device)
+    for neuron in np.flatnonzero(parent.stats.hits.numpy() >= depth.min_samples).tolist():
         varied = spreads[neuron] > allowed
         if not (varied or depth.split_groups):
             continue
-        own = apply_metric(data.rows.select(np.flatnonzero(parent.labels == neuron)), data.metric)
+        rows = _select(data, np.flatnonzero(parent.labels == neuron))
+        own = apply_scaling(rows, data.schema, data.distance)
         # A feature that none of these rows has keeps the parent's value.
-        unseen, point = own.bounds.empty, parent.prototypes[neuron]
-        bounds = Bounds(*(point.where(unseen, limit) for limit in own.bounds))
-        own = replace(own, bounds=bounds, scale=data.scale)
+        unseen, point = own.bounds.empty, prototypes[neuron]
+        own = replace(own, bounds=Bounds(*(point.where(unseen, limit) for limit in own.bounds)))
         principal = overview(settings, own)
         if not principal.deviations[0]:
             continue
         child = train_from(settings, own, _oriented(principal, parent, neuron))
-        if child.memory.hits.count_nonzero() > 1 and (varied or _in_groups(own, child)):
+        if child.stats.hits.count_nonzero() > 1 and (varied or _in_groups(own, child)):
             yield (*path, neuron), child
             yield from _below((*path, neuron), child, own, settings, depth, allowed)
 
 
+def _select(data: TrainingData, index: Indices) -> TableRows:
+    assert isinstance(data.rows, TableRows)  # a tree is fitted on one table
+    return data.rows.select(index)
+
+
 def _bulk_spread(data: TrainingData) -> float:
     """Return the sum of the rows' distances to their median, which no few outliers inflate."""
-    sample = data.rows.sample(_JUDGED_ROWS, np.random.default_rng(0)).active()
-    values = sample.read(slice(0, len(sample))).values.cpu().double()
-    metric = data.metric.to(CPU)
-    distances = metric.distance(values, metric.normalize(values.nanmedian(dim=0).values))
-    return distances.clamp(max=distances.quantile(0.99)).mean().item() * data.rows.mass
+    sample = data.rows.sample(_JUDGED_ROWS, np.random.default_rng(0))
+    values, distance = torch.from_numpy(sample.to_numpy()).double(), data.distance.to(CPU)
+    distances = distance.measure(values, distance.normalize(values.nanmedian(dim=0).values))
+    return distances.clamp(max=distances.quantile(0.99)).mean().item() * data.rows.count.mass
 
 
 def _spreads(data: TrainingData, labels: Indices, centres: torch.Tensor) -> Floats:
     """Return the sum of the distances from each of `centres` to the rows that `labels` gives it."""
 
     def measure(chunk: Chunk) -> torch.Tensor:
-        return data.metric.distance(chunk.values, centres[labels[chunk.span]], chunk.gaps)
+        return data.distance.measure(chunk.values, centres[labels[chunk.span]], chunk.gaps)
 
     distances = data.rows.gather(measure).cpu().numpy()
     return np.bincount(labels + 1, distances, len(centres) + 1)[1:].astype(np.float64)
 
 
-def _oriented(principal: Principal, parent: Trained, neuron: int) -> Principal:
+def _oriented(principal: Principal, parent: FittedMap, neuron: int) -> Principal:
     """Turn the principal plane, so that each side of a map on it faces the parent's neighbour."""
     steps, around = parent.grid.compass()
     present = around[neuron] >= 0
-    gain = parent.metric.named("euclidean").gain
-    points, axes = (
-        (vectors * gain).cpu().numpy() for vectors in (parent.prototypes, principal.axes)
-    )
+    gain = parent.schema.scaling.gain
+    points, axes = (parent.prototypes() * gain).numpy(), (principal.axes.cpu() * gain).numpy()
     slopes = np.linalg.lstsq(steps[present], points[around[neuron, present]] - points[neuron])[0]
     left, _, right = np.linalg.svd(slopes @ axes.T)
     return principal._replace(
@@ -119,7 +125,7 @@ def _oriented(principal: Principal, parent: Trained, neuron: int) -> Principal:
     )
 
 
-def _in_groups(data: TrainingData, trained: Trained) -> bool:
+def _in_groups(data: TrainingData, fitted: FittedMap) -> bool:
     """Return whether a gap parts some of a map's neurons from the rest.
 
     The least separate of the neurons' rows are merged, until one group is `_APART` from all others
@@ -129,10 +135,10 @@ def _in_groups(data: TrainingData, trained: Trained) -> bool:
         np.arange(len(data.rows)) if data.rows.weights is None else data.rows.weights.nonzero()[0]
     )
     index = index[:: len(index) // _JUDGED_ROWS + 1]
-    labels = trained.labels[index]
-    values = data.rows.select(index).read(slice(0, len(index))).values
-    values = torch.where(values.isnan(), trained.prototypes[labels], values) - trained.prototypes[0]
-    points = (values * data.metric.named("euclidean").gain).cpu().numpy()
+    labels, prototypes = fitted.labels[index], fitted.prototypes()
+    values = torch.from_numpy(_select(data, index).to_numpy())
+    values = torch.where(values.isnan(), prototypes[labels], values) - prototypes[0]
+    points = (values * fitted.schema.scaling.gain).numpy()
     groups = {n: points[labels == n] for n in np.unique(labels).tolist()}
     apart = {pair: _separation(*map(groups.__getitem__, pair)) for pair in combinations(groups, 2)}
     while apart:

@@ -44,19 +44,18 @@ def initial_prototypes(
     device = data.rows.device
     if not isinstance(init, str):
         given = torch.from_numpy(init).to(device).flatten(0, 1)
-        return data.metric.prepare_codebook(given)
+        return data.distance.prepare_codebook(given)
     if init == "pca":
         prototypes = _principal_plane(grid, principal)
     elif init == "random":
         shares = torch.from_numpy(rng.random((grid.n_neurons, data.rows.n_features))).to(device)
         prototypes = torch.lerp(data.bounds.low, data.bounds.high, shares)
     else:
-        own = data.rows.sample(grid.n_neurons, rng).active()
-        drawn = torch.cat(own.team.share(lambda: own.read(slice(None)).values.cpu().double()))
+        drawn = torch.from_numpy(data.rows.sample(grid.n_neurons, rng).to_numpy()).double()
         order = rng.permutation(len(drawn))
         drawn = drawn[order[np.arange(grid.n_neurons) % len(drawn)]].to(device)
         prototypes = torch.where(drawn.isnan(), principal.mean, drawn)
-    return data.metric.normalize(prototypes.clamp_(*data.bounds))
+    return data.distance.normalize(prototypes.clamp_(*data.bounds))
 
 
 def _principal_plane(grid: Grid, principal: Principal) -> Tensor:

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from somatlas.distances import Distance
 from somatlas.grid import Floats, Grid
-from somatlas.metrics import Metric
-from somatlas.search.contract import Tally
+from somatlas.search.contract import NeuronSums
 from somatlas.training.kernels import Kernel
-from somatlas.training.smoothing import smooth
+from somatlas.training.smoothing import Neighborhood, smooth
 
 _SMALL, _LARGE = 150, 900  # neurons: the data decides up to the first, and not from the second
 # What smoothness may add to the quantization error, for each neuron along a side: 3.5% on 10x10.
@@ -34,9 +34,9 @@ def is_small(grid: Grid) -> bool:
 class LastWidth:
     """Follows the width that the data allows, from one narrow epoch to the next."""
 
-    def __init__(self, grid: Grid, kernel: Kernel, metric: Metric, standard: float) -> None:
+    def __init__(self, grid: Grid, kernel: Kernel, distance: Distance, standard: float) -> None:
         """Start from a usual width. The `standard` one holds where the data has no say."""
-        self._grid, self._kernel, self._metric, self._standard = grid, kernel, metric, standard
+        self._grid, self._kernel, self._distance, self._standard = grid, kernel, distance, standard
         self._narrowest, self._allowed, self._widest = (
             min(width * kernel.relative_width, standard) for width in (_NARROWEST, _USUAL, _WIDEST)
         )
@@ -47,9 +47,9 @@ class LastWidth:
         size = max(math.log(self._grid.n_neurons / _SMALL, _LARGE / _SMALL), 0)
         return self._allowed + size * (self._standard - self._allowed)
 
-    def follow(self, tally: Tally, prototypes: Tensor, counted: int, n_rows: int) -> float:
+    def follow(self, sums: NeuronSums, prototypes: Tensor, counted: int, n_rows: int) -> float:
         """Return the width for the sums of `counted` rows, of `n_rows` in all, on `prototypes`."""
-        error = _ExpectedError(tally, prototypes, self._metric, counted, n_rows)
+        error = _ExpectedError(sums, prototypes, self._distance, counted, n_rows)
         limit = (1 + _ALLOWANCE * math.sqrt(self._grid.n_neurons)) * error.without_kernel()
         low, high = self._narrowest, self._widest
         trial = high
@@ -71,19 +71,17 @@ class _ExpectedError:
     """
 
     def __init__(
-        self, tally: Tally, prototypes: Tensor, metric: Metric, counted: int, n_rows: int
+        self, sums: NeuronSums, prototypes: Tensor, distance: Distance, counted: int, n_rows: int
     ) -> None:
-        self._metric, self._hits = metric, tally.hits[:, None]
-        d = tally.n_features
-        means = tally.totals[:, :d] / tally.totals[:, d:]
-        self._means = metric.normalize(torch.where(means.isnan(), prototypes, means))
-        self._totals = torch.cat([self._means * self._hits, self._hits], dim=1)
-        hits = tally.hits.cpu().numpy()
+        self._distance, self._hits = distance, sums.hits[:, None]
+        means = sums.values / sums.weights
+        self._means = distance.normalize(torch.where(means.isnan(), prototypes, means))
+        self._values = self._means * self._hits
+        hits = sums.hits.cpu().numpy()
         self._used = hits > 0
         self._shares = hits[self._used] / hits.sum()
         self._counts, self._all_counts = self._shares * counted, self._shares * n_rows
-        distances = (tally.distances / tally.hits).cpu().numpy()[self._used]
-        squares = 2 * distances if metric.angular else distances**2
+        squares = self._squared(sums.distances / sums.hits)
         scatter = (squares - self._offsets(prototypes)).clip(min=0) * self._counts
         # One row's worth of the pooled scatter stands in for what a mean takes from its rows.
         pooled = scatter.sum() / max(counted - len(scatter), 1)
@@ -93,14 +91,17 @@ class _ExpectedError:
         return float(self._shares @ np.sqrt(self._scatter * (1 + 1 / self._all_counts)))
 
     def with_kernel(self, grid: Grid, kernel: Kernel, sigma: float) -> float:
-        pull = smooth(grid, kernel, sigma, self._totals, self._means.shape[1])
-        own = (self._hits / pull.size).cpu().numpy()[self._used, 0]
+        sums = smooth(Neighborhood(grid, kernel, sigma), self._values, self._hits)
+        own = (self._hits / sums.magnitudes).cpu().numpy()[self._used, 0]
         noise = own**2 / self._all_counts - (1 - own) ** 2 / self._counts
-        shift = self._offsets(self._means + (pull.values - pull.weight * self._means) / pull.size)
-        return float(self._shares @ np.sqrt((self._scatter * (1 + noise) + shift).clip(min=0)))
+        drawn = self._means + (sums.values - sums.weights * self._means) / sums.magnitudes
+        squares = self._scatter * (1 + noise) + self._offsets(drawn)
+        return float(self._shares @ np.sqrt(squares.clip(min=0)))
 
     def _offsets(self, prototypes: Tensor) -> Floats:
         """Return the squared distance from each used neuron's mean to its prototype."""
-        cost = self._metric.cost(self._means, prototypes, gaps=False).cpu().numpy()[self._used]
-        squares: Floats = cost if self._metric.squared else cost**2
+        return self._squared(self._distance.measure(self._means, prototypes, gaps=False))
+
+    def _squared(self, distances: Tensor) -> Floats:
+        squares: Floats = self._distance.as_length(distances).cpu().numpy()[self._used] ** 2
         return squares

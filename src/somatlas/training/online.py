@@ -11,9 +11,8 @@ from somatlas.data.devices import scratch_cells
 from somatlas.data.preparation import TrainingData
 from somatlas.data.rows import Chunk
 from somatlas.grid import Floats, Grid
-from somatlas.metrics import METRICS
-from somatlas.search.brute import lowest_costs
 from somatlas.search.contract import TIE, Matches
+from somatlas.search.generic import lowest_costs
 from somatlas.training.kernels import Kernel
 from somatlas.training.rules import confine
 
@@ -22,7 +21,7 @@ class OnlineRule:
     """Takes the steps of a chunk of rows. The kernel is tabulated for all of them beforehand."""
 
     def __init__(self, grid: Grid, kernel: Kernel, data: TrainingData, n_steps: int) -> None:
-        self._kernel, self._metric, self._bounds = kernel, data.metric, data.bounds
+        self._kernel, self._distance, self._bounds = kernel, data.distance, data.bounds
         device = data.rows.device
         rho = grid.offset_distances
         if kernel.order is not None:
@@ -34,7 +33,8 @@ class OnlineRule:
         )
         self.chunk_size = max(scratch_cells(device) // grid.n_neurons, 16)
         seconds = n_steps * (5e-5 + 2e-9 * grid.n_neurons * data.rows.n_features)
-        compiled = device.type == "cpu" and compilation.ONLINE.use_for(seconds)
+        compiled = device.type == "cpu" and data.distance.form is not None
+        compiled = compiled and compilation.ONLINE.use_for(seconds)
         self._take_steps = self._compiled_steps if compiled else self._plain_steps
 
     def __call__(
@@ -50,8 +50,8 @@ class OnlineRule:
             strengths *= chunk.weights[:, None]
         strengths.clamp_(-1, 1).mul_(steps[:, None])  # no row pulls a prototype past itself
         moved, neurons, cost = self._take_steps(prototypes, chunk, strengths, repels)
-        coverage = self._metric.coverage(chunk.values) if chunk.gaps else None
-        matches = Matches(neurons[0], neurons[1], self._metric.finish(cost, coverage))
+        coverage = self._distance.scaling.coverage(chunk.values) if chunk.gaps else None
+        matches = Matches(neurons[0], neurons[1], self._distance.finish(cost, coverage))
         return confine(moved, prototypes, self._bounds, repels), matches
 
     def _plain_steps(
@@ -61,7 +61,7 @@ class OnlineRule:
         offsets = self._centre + self._keys
         costs = []
         for row, strength in zip(chunk.values.double(), strengths, strict=True):
-            costs.append(cost := self._metric.cost(row, prototypes, chunk.gaps))
+            costs.append(cost := self._distance.cost(row, prototypes, chunk.gaps))
             best = (cost <= cost.min() * TIE).byte().argmax()
             pull = strength.take(self._codes.take(offsets - self._keys.take(best)))
             difference = (row - prototypes).nan_to_num_(0.0) if chunk.gaps else row - prototypes
@@ -76,7 +76,7 @@ class OnlineRule:
     def _compiled_steps(
         self, prototypes: Tensor, chunk: Chunk, strengths: Tensor, repels: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
-        from somatlas.search.emitter import LANES
+        from somatlas.search.cpu.emitter import LANES
         from somatlas.training.online_kernel import take_steps
 
         count, (n_neurons, n_features) = len(chunk.values), prototypes.shape
@@ -87,8 +87,8 @@ class OnlineRule:
         take_steps(
             chunk.values.double().numpy(),
             tiles.numpy(),
-            METRICS.index(self._metric.name),
-            self._metric.gain.numpy(),
+            int(self._distance.form or 0),
+            self._distance.gain.numpy(),
             strengths.numpy(),
             self._codes.numpy(),
             self._keys.numpy(),

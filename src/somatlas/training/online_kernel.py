@@ -9,27 +9,27 @@ from llvmlite import ir
 from numba import float64, int64, types, uint64
 from numba.extending import intrinsic
 
+from somatlas.distances import Form
 from somatlas.jit import Array, array, compiled, keep_compact
-from somatlas.metrics import METRICS
 from somatlas.search.contract import TIE
-from somatlas.search.emitter import DOUBLE, INDEX, LANES, Emitter, emitted
+from somatlas.search.cpu.emitter import DOUBLE, INDEX, LANES, Emitter, emitted
 
-_COSINE = METRICS.index("cosine")
+_CHORD = Form.CHORD.value
 COST, NORM, PULL = range(3)  # the rows of `work`
 FOLLOWED, KEEP, MEASURED, GAIN, LOW, HIGH = range(6)  # the rows of `features`
 
 
 @intrinsic
-def _move_and_measure(_: Any, metric: Any, tiles: Any, tile: Any, features: Any, work: Any) -> Any:
+def _move_and_measure(_: Any, form: Any, tiles: Any, tile: Any, features: Any, work: Any) -> Any:
     """Pull a tile of prototypes toward one row and measure it against the next, in one pass."""
 
-    def body(emit: Emitter, metric: Any, tiles: Any, tile: Any, features: Any, work: Any) -> None:
+    def body(emit: Emitter, form: Any, tiles: Any, tile: Any, features: Any, work: Any) -> None:
         first, zero = emit.mul(tile, INDEX(LANES)), ir.VectorType(DOUBLE, LANES)(None)
         pull = emit.read(emit.address(work, PULL, first))
         cost, norm = emit.variable(zero), emit.variable(zero)
-        for case, name in enumerate(METRICS):
+        for case in Form:
             with (
-                emit.case(metric, case),
+                emit.case(form, case.value),
                 emit.loop(INDEX(0), emit.extract_value(tiles.shape, 1)) as j,
             ):
                 followed, keep, x, gain, low, high = (
@@ -39,14 +39,14 @@ def _move_and_measure(_: Any, metric: Any, tiles: Any, tile: Any, features: Any,
                 w = emit.math("fmuladd", pull, emit.math("fmuladd", keep, w, followed), w)
                 w = emit.pick("<", emit.pick(">", w, low), high)
                 emit.write(w, emit.address(tiles, tile, j, 0))
-                term = emit.fmul(w if name == "cosine" else emit.fsub(x, w), gain)
+                term = emit.fmul(w if case == Form.CHORD else emit.fsub(x, w), gain)
                 total = emit.load(cost)
-                if name == "cosine":
+                if case == Form.CHORD:
                     emit.store(emit.math("fmuladd", term, term, emit.load(norm)), norm)
                     total = emit.math("fmuladd", term, emit.fmul(x, gain), total)
-                elif name == "euclidean":
+                elif case == Form.SQUARES:
                     total = emit.math("fmuladd", term, term, total)
-                elif name == "manhattan":
+                elif case == Form.ABSOLUTES:
                     total = emit.fadd(emit.math("fabs", term), total)
                 else:
                     total = emit.pick(">", emit.math("fabs", term), total)
@@ -61,7 +61,7 @@ def _move_and_measure(_: Any, metric: Any, tiles: Any, tile: Any, features: Any,
 def take_steps(
     rows: Array,
     tiles: Array,
-    metric: int,
+    form: int,
     gain: Array,
     strengths: Array,
     codes: Array,
@@ -92,12 +92,12 @@ def take_steps(
         for tile in range(len(tiles)):
             # Back and forth, so that each pass starts with what the last left in the cache.
             _move_and_measure(
-                metric, tiles, len(tiles) - 1 - tile if step % 2 else tile, features, work
+                form, tiles, len(tiles) - 1 - tile if step % 2 else tile, features, work
             )
         if step == len(rows):
             break
         slack = 0.0
-        if metric == _COSINE:
+        if form == _CHORD:
             slack = 1e-14  # this form of the chord cancels, so ties need an absolute margin
             for k in range(n_neurons):
                 cosine = work[COST, k] / math.sqrt(work[NORM, k]) if work[NORM, k] > 0 else 0.0

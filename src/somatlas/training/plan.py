@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from somatlas.distances import SQUARED_FORMS
 from somatlas.grid import Floats, Grid, Indices, shared_grid
-from somatlas.metrics import SQUARED
 from somatlas.training.heskes import HESKES_WIDTH
 from somatlas.training.relocation import may_lack_neurons
 from somatlas.training.schedules import Schedule
@@ -57,8 +57,9 @@ def auto_epochs(
     relocates &= last is not None or widths[-1] <= _NARROW * kernel.relative_width
     # A given start is the user's map, and is not to be resampled.
     stages = _stages(grid) if kernel.scalable and isinstance(settings.init, str) else [(grid, 1.0)]
-    heskes = kernel.scalable and settings.metric in SQUARED and n_rows >= _HESKES_FROM_ROWS
-    heskes &= not grid.pbc  # a torus has to fold over flat data, and would be pressed flat
+    heskes = kernel.scalable and settings.distance.form in SQUARED_FORMS
+    # A torus has to fold over flat data, and would be pressed flat.
+    heskes &= n_rows >= _HESKES_FROM_ROWS and not grid.pbc
     epochs = []
     for left, width in zip(reversed(range(len(widths))), widths, strict=True):
         room = width / kernel.relative_width

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +30,7 @@ class Principal(NamedTuple):
 def principal_components(data: TrainingData, rows: Rows) -> Principal:
     """Summarise `rows`, a selection of `data`. A gap counts as the feature's mean."""
     mean, spread = moments(rows, data.bounds)
-    gain = data.metric.gain
+    gain = data.distance.gain
     covariance_times = _covariance_operator(rows, mean, gain)
     if rows.n_features <= EXACT_FEATURES:
         basis, product = torch.diag(torch.ones_like(gain)), covariance_times(None)
@@ -60,7 +59,7 @@ def _covariance_operator(
     rows: Rows, mean: Tensor, gain: Tensor
 ) -> Callable[[Tensor | None], Tensor]:
     """Return the map from vectors V to ``cov(x, (x * gain) @ V)``; None is the identity."""
-    total, d = rows.mass, rows.n_features
+    total, d = rows.count.mass, rows.n_features
 
     def centre(chunk: Chunk) -> Tensor:
         centred = chunk.values - mean
@@ -73,13 +72,16 @@ def _covariance_operator(
             return (centred.T @ centred).mul_(gain)
         return ((centred @ (vectors * gain[:, None])).T @ centred).T
 
-    if d > EXACT_FEATURES and len(rows) * d <= _KEPT_CELLS and rows.team.size == 1:
-        kept = list(rows.map(centre, len(rows)))  # the Krylov search returns to it
-        return lambda vectors: reduce(Tensor.add_, (part(k, vectors) for k in kept)) / total
+    small = d > EXACT_FEATURES and len(rows) * d <= _KEPT_CELLS
+    kept = list(rows.map(centre, len(rows))) if small else None  # the Krylov search returns to it
 
     def product(vectors: Tensor | None) -> Tensor:
-        shape = d, d if vectors is None else vectors.shape[1]
-        return rows.total(lambda chunk: part(centre(chunk), vectors), shape) / total
+        terms: Iterable[list[Tensor]] = (
+            rows.map(lambda chunk: [part(centre(chunk), vectors)])
+            if kept is None
+            else ([part(centred, vectors)] for centred in kept)
+        )
+        return rows.total(terms, [(d, d if vectors is None else vectors.shape[1])])[0] / total
 
     return product
 

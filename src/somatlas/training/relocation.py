@@ -55,7 +55,7 @@ def relocate(
     chunk = Chunk(
         slice(0, len(values)), torch.from_numpy(values).to(device), None, bool(data.rows.gaps)
     )
-    gain = data.metric.named("euclidean").gain.cpu().numpy()
+    gain = data.distance.scaling.gain.cpu().numpy()
     moved, quiet = False, 0
     for _ in range(grid.n_neurons + _QUIET_ROUNDS):
         matches = search(prototypes, len(values)).match(chunk, second=True)
@@ -66,7 +66,7 @@ def relocate(
         moved, quiet = moved or moving, 0 if moving else quiet + 1
         if not moved:
             return prototypes
-        prototypes = data.metric.normalize(torch.from_numpy(means).to(device))
+        prototypes = data.distance.normalize(torch.from_numpy(means).to(device))
         if quiet == _QUIET_ROUNDS:
             break
     return prototypes[torch.from_numpy(_order(grid, best, second)).to(device)]

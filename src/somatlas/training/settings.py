@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from somatlas.data.parameters import Reader, is_whole
-from somatlas.data.rows import LARGEST_VALUE
+from somatlas.data.parameters import Parameters, is_whole
 from somatlas.data.statistics import SCALES
-from somatlas.data.table import read_numbers, read_weights
+from somatlas.data.table import read_numbers
+from somatlas.data.table_rows import LARGEST_VALUE
+from somatlas.distances import DISTANCES, Distance
 from somatlas.grid import MAX_NEURONS, TOPOLOGIES, Floats, Grid, shared_grid
-from somatlas.metrics import METRICS
+from somatlas.history import Record
 from somatlas.search.chooser import BACKENDS
 from somatlas.training.initialization import INITS
 from somatlas.training.kernels import KERNELS, Kernel
@@ -25,7 +26,6 @@ from somatlas.training.schedules import (
     Schedule,
     sigma_schedule,
 )
-from somatlas.training.trained import Record
 
 ALGORITHMS = ("batch", "minibatch", "online")
 
@@ -40,8 +40,8 @@ class Growth(NamedTuple):
     @classmethod
     def parse(cls, params: Mapping[str, Any]) -> Growth:
         """Check `params`."""
-        read = Reader(params)
-        if read.number("sigma_final", math.inf, "auto") == 0:
+        read = Parameters(**params)
+        if read.number("sigma_final", math.inf, "auto", "wide") == 0:
             raise read.error("sigma_final", "above 0", ["auto"])
         most = min(read.whole("max_neurons", 4), MAX_NEURONS)
         return cls(read.number("tau", 1.0), most, read.number("min_gain", 1.0))
@@ -54,7 +54,7 @@ class Settings:
     grid: Grid | None
     topology: str
     pbc: bool
-    metric: str
+    distance: type[Distance]
     kernel: Kernel
     algorithm: str
     n_epochs: int | None
@@ -66,35 +66,35 @@ class Settings:
     rate: Schedule
     init: str | Floats
     scale: str | None
-    feature_weights: Floats
     search_backend: str
     callback: Callable[[Record], Any] | None
     random_state: Any
     verbose: bool | str
-    smooth: bool = False  # whether "auto" keeps the standard last width on a small map too
-    growth: Growth | None = None  # if set, `grid` is only the first
+    ends_wide: bool  # whether a small map keeps the standard last width too
+    growth: Growth | None  # if set, `grid` is only the first
 
     @classmethod
-    def parse(
-        cls, params: Mapping[str, Any], n_features: int, names: Sequence[Any] = ()
-    ) -> Settings:
-        """Check `params` for data of `n_features`, which may have `names`."""
-        read = Reader(params)
+    def parse(cls, params: Mapping[str, Any], n_features: int) -> Settings:
+        """Check the `params` of `SOM`, and any of `GrowingSOM`, for data of `n_features`."""
+        read = Parameters(**params)
         topology, pbc = read.choice("topology", TOPOLOGIES), read.flag("pbc")
         init = params["init"]
         if isinstance(init, str):
             init = read.choice("init", INITS, "a (rows, cols, features) array")
         else:
             init = read_codebook(init, "init")
-        shape = _shape(params["shape"], init, n_features)
-        weights = _by_position(params["feature_weights"], names)
+        growth = Growth.parse(params) if params.keys() >= set(Growth._fields) else None
+        shape = (2, 2) if growth else _shape(params["shape"], init, n_features)
+        distance = params["metric"]
+        if not (isinstance(distance, type) and issubclass(distance, Distance)):
+            distance = DISTANCES[read.choice("metric", DISTANCES)]
         if not (params["callback"] is None or callable(params["callback"])):
             raise read.error("callback", "None or a callable")
         return cls(
             grid=None if shape is None else shared_grid(shape, topology, pbc),
             topology=topology,
             pbc=pbc,
-            metric=read.choice("metric", METRICS),
+            distance=distance,
             kernel=Kernel(
                 read.function("neighborhood", KERNELS), read.whole("neighborhood_order", 0, None)
             ),
@@ -103,7 +103,7 @@ class Settings:
             batch_size=read.whole("batch_size", 1),
             shuffle=read.flag("shuffle"),
             sigma=read.number("sigma", math.inf, "auto"),
-            sigma_final=read.number("sigma_final", math.inf, "auto"),
+            sigma_final=read.number("sigma_final", math.inf, "auto", "wide"),
             sigma_decay=read.function("sigma_decay", SIGMA_DECAYS),
             rate=Schedule(
                 "learning_rate",
@@ -114,26 +114,27 @@ class Settings:
             scale=None
             if params["scale"] is None
             else read.choice("scale", ("auto", *SCALES), "None"),
-            feature_weights=read_weights(weights, n_features, "feature_weights", "feature"),
             search_backend=read.choice("search_backend", BACKENDS),
             callback=params["callback"],
             random_state=read.seed("random_state"),
             verbose="auto"
             if read.is_blank("verbose", ["auto"])
             else read.flag("verbose", '"auto", '),
+            ends_wide=read.is_blank("sigma_final", ["wide"]),
+            growth=growth,
         )
 
     @property
-    def guarded(self) -> bool:
+    def drops_outliers(self) -> bool:
         """Whether gross outliers are left out. An explicit `n_epochs` is the textbook's rule."""
         return self.n_epochs is None
 
     @property
-    def settles(self) -> bool:
+    def chooses_last_width(self) -> bool:
         """Whether the data may choose the last width."""
         automatic = self.algorithm == "batch" and self.n_epochs is None and self.sigma_final is None
         aimed = self.sigma != 0 and self.sigma_decay in ("exponential", "linear", "inverse")
-        return automatic and aimed and isinstance(self.kernel.function, str) and not self.smooth
+        return automatic and aimed and isinstance(self.kernel.function, str) and not self.ends_wide
 
     @property
     def starts_at_random(self) -> bool:
@@ -178,18 +179,6 @@ def read_codebook(values: Any, name: str) -> Floats:
     if not (np.abs(codebook) <= LARGEST_VALUE).all():
         raise ValueError(f"{name} must be finite: it contains NaN, infinity or a value too large.")
     return codebook
-
-
-def _by_position(weights: Any, names: Sequence[Any]) -> Any:
-    """Return feature weights in the order of the columns; one not named has weight 1."""
-    if not hasattr(weights, "keys"):
-        return 1.0 if weights is None else weights
-    named, known = {str(key): value for key, value in weights.items()}, list(map(str, names))
-    if unknown := [key for key in named if key not in known]:
-        if list(named) == list(map(str, range(len(named)))):  # a Series that has no names
-            return list(named.values())
-        raise ValueError(f"feature_weights names {unknown[0]!r}, which is no column of X.")
-    return [named.get(name, 1.0) for name in known]
 
 
 def _shape(shape: Any, init: str | Floats, n_features: int) -> tuple[int, int] | None:

@@ -20,17 +20,27 @@ _BLOCK = 512  # the side of the largest piece of a convolution matrix
 _ALL_PAIRS_NEURONS = 2**14
 
 
-class Pull(NamedTuple):
+class SmoothedSums(NamedTuple):
     """For each neuron, sums over all rows with the kernel h from the row's BMU."""
 
     values: Tensor  # sum(h x)
-    weight: Tensor  # sum(h): one column, or with gaps one for each feature
-    size: Tensor  # sum(|h|), likewise
+    weights: Tensor  # sum(h): one column, or with gaps one for each feature
+    magnitudes: Tensor  # sum(|h|), likewise
     repels: bool  # whether h can be negative
 
 
-def smooth(grid: Grid, kernel: Kernel, sigma: float, totals: Tensor, n_features: int) -> Pull:
-    """Smooth `totals`, which hold `n_features` sums and then their weights."""
+class Neighborhood(NamedTuple):
+    """A kernel of one width, on a grid."""
+
+    grid: Grid
+    kernel: Kernel
+    sigma: float
+
+
+def smooth(neighborhood: Neighborhood, values: Tensor, weights: Tensor) -> SmoothedSums:
+    """Spread per-neuron sums of `values`, and their `weights`, over the `neighborhood`."""
+    grid, kernel, sigma = neighborhood
+    totals, n_features = torch.cat([values, weights], dim=1), values.shape[1]
     rho = kept_on(grid.offset_distances, totals.device)
     beyond = None
     if kernel.order is not None:
@@ -54,8 +64,8 @@ def smooth(grid: Grid, kernel: Kernel, sigma: float, totals: Tensor, n_features:
             lattice, size = _convolve_by_lines(table, _to_lattice(grid, totals), n_features, signed)
             sums = _from_lattice(grid, lattice)
             size = None if size is None else _from_lattice(grid, size)
-    values, weight = sums[:, :n_features], sums[:, n_features:]
-    return Pull(values, weight, weight if size is None else size, size is not None)
+    values, weights = sums[:, :n_features], sums[:, n_features:]
+    return SmoothedSums(values, weights, weights if size is None else size, size is not None)
 
 
 def _weigh_pairs(

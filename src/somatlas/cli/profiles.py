@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from somatlas.cli.features import Features
-from somatlas.grid import Floats
 
 
 @dataclass
@@ -47,11 +47,11 @@ class Profile:
         return bool(seen.all())
 
 
-def _present(column: pl.Series) -> Floats:
+def _present(column: pl.Series) -> NDArray[np.float64]:
     return column.alias("").drop_nulls().to_numpy()  # Polars reads some names as patterns
 
 
-def survey(features: Features) -> dict[str, Profile]:
+def profile_columns(features: Features) -> dict[str, Profile]:
     """Return the profile of each feature, from one pass over the table."""
     profiles = {name: Profile() for name in features.columns}
     for batch in features if profiles else ():

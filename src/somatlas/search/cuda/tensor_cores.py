@@ -20,10 +20,10 @@ from torch import Tensor
 
 from somatlas.data.devices import scratch_cells
 from somatlas.data.rows import Chunk
+from somatlas.distances import SQUARED_FORMS, Distance, Euclidean, Form, Scaling
 from somatlas.grid import Grid, snake
-from somatlas.metrics import Metric
-from somatlas.search.brute import BruteSearch
 from somatlas.search.contract import Matches, Search
+from somatlas.search.shortlist import ShortlistSearch
 
 _BAND = 8
 _TILE = _BAND**2
@@ -52,27 +52,28 @@ class _Halves(NamedTuple):
 
 
 class TritonSearch(Search):
-    """Screen on tensor cores, then decide by the definition; `BruteSearch` if Triton fails."""
+    """Screen on tensor cores, then decide by the definition; `ShortlistSearch` if Triton fails."""
 
-    def __init__(self, grid: Grid, metric: Metric, prototypes: Tensor, n_rows: int) -> None:
-        super().__init__(grid, metric, prototypes, n_rows)
-        self._plain = BruteSearch(grid, metric, prototypes, n_rows)
+    def __init__(self, grid: Grid, distance: Distance, prototypes: Tensor, n_rows: int) -> None:
+        super().__init__(grid, distance, prototypes, n_rows)
+        self._plain = ShortlistSearch(grid, distance, prototypes, n_rows)
+        self._chord = distance.form == Form.CHORD
         self._neurons = _tiled_neurons(grid.shape, prototypes.device)
-        self._slots = metric.normalize(prototypes).index_select(0, self._neurons)
+        self._slots = distance.normalize(prototypes).index_select(0, self._neurons)
         self._tiles = self._slots.unflatten(0, (-1, _TILE)).mT.contiguous()
-        self._gain = metric.gain.contiguous()
-        self._blank = (self._slots * self._gain == 0).all(dim=1) if metric.angular else None
+        self._gain = distance.gain.contiguous()
+        self._blank = (self._slots * self._gain == 0).all(dim=1) if self._chord else None
         self._operands: dict[bool, tuple[Tensor, Tensor, Tensor]] = {}
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the best neuron of each row, and the `second` best if asked."""
         device = self.prototypes.device
         # With gaps, an angle needs each prototype normalised afresh for each row.
-        if _verdicts.get(device, True) and not (self.metric.angular and chunk.gaps):
+        if _verdicts.get(device, True) and not (self._chord and chunk.gaps):
             try:
                 screened = self._screens(len(chunk.values))
                 self._check_variant(chunk, second, screened)
-                return self._match(chunk, second, screened)
+                return self.match_with_kernels(chunk, second, screened)
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # Triton, its compilers and the driver share no base class
@@ -82,23 +83,28 @@ class TritonSearch(Search):
     def _check_variant(self, chunk: Chunk, second: bool, screened: bool) -> None:
         """Raise unless a compilation that has not run yet agrees with torch on a few rows."""
         shape = chunk.values.shape[1], screened
-        variant = self.prototypes.device, self.metric.name, chunk.gaps, second, *shape
+        variant = self.prototypes.device, self.distance.form, chunk.gaps, second, *shape
         if variant in _checked:
             return
         few = chunk._replace(values=chunk.values[:16])
         ours, plain = (
             self.costs(few.values, few.gaps, torch.stack(found[:2], dim=1) % len(self.prototypes))
-            for found in (self._match(few, second, screened), self._plain.match(few, second))
+            for found in (
+                self.match_with_kernels(few, second, screened),
+                self._plain.match(few, second),
+            )
         )
-        if not torch.allclose(ours, plain, rtol=1e-9, atol=1e-24 * self.metric.angular):
+        if not torch.allclose(ours, plain, rtol=1e-9, atol=1e-24 if self._chord else 0):
             raise ArithmeticError(_DISAGREES)
         _checked.add(variant)
 
     def _screens(self, n_rows: int) -> bool:
         worthwhile = n_rows * self._slots.numel() > _UNSCREENED_PRODUCTS and len(self._tiles) > 2
-        return self.metric.squared and worthwhile
+        return self.distance.form in SQUARED_FORMS and worthwhile
 
-    def _match(self, chunk: Chunk, second: bool, screened: bool) -> Matches:
+    def match_with_kernels(self, chunk: Chunk, second: bool, screened: bool) -> Matches:
+        """Match by the kernels alone, with no check and no fallback."""
+        assert self.distance.form is not None
         n_tiles, n_features, _ = self._tiles.shape
         found = self._neurons.new_empty(len(chunk.values), 2, dtype=torch.int64)
         costs = self._slots.new_empty(len(chunk.values))
@@ -111,14 +117,14 @@ class TritonSearch(Search):
                 "decide",
                 *(rows, self._tiles, self._neurons, self._gain, self._blank, *shortlist),
                 *(found[span], costs[span], len(rows), n_features, n_tiles),
-                METRIC=self.metric.name,
+                FORM=self.distance.form.value,
                 GAPS=chunk.gaps,
                 SECOND=second,
             )
-        coverage = self.metric.coverage(chunk.values) if chunk.gaps else None
+        coverage = self.distance.scaling.coverage(chunk.values) if chunk.gaps else None
         if coverage is not None:
             found.masked_fill_(coverage[:, None] == 0, -1)
-        return Matches(found[:, 0], found[:, 1], self.metric.finish(costs, coverage))
+        return Matches(found[:, 0], found[:, 1], self.distance.finish(costs, coverage))
 
     def _screen(self, rows: Tensor, gaps: bool, second: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Return an order for the rows, their lowest score in each tile, and their limits."""
@@ -140,12 +146,12 @@ class TritonSearch(Search):
         if gaps not in self._operands:
             high, low, squares = self._split(self._slots, gaps, prototypes=True)
             if self._blank is not None:  # these lie at cost 1 from every row, but count as 2
-                squares += torch.where(self._blank, self._frame[1].square(), 0.0)
+                squares += torch.where(self._blank, self._scales[1].square(), 0.0)
             self._operands[gaps] = high, low, squares.mul_(0 if gaps else 0.5).float()
         return self._operands[gaps]
 
     def _split(self, vectors: Tensor, gaps: bool, prototypes: bool) -> _Halves:
-        layout, (centre, scale) = _layout(vectors.shape[1] * (1 + gaps)), self._frame
+        layout, (centre, scale) = _layout(vectors.shape[1] * (1 + gaps)), self._scales
         high = vectors.new_empty(len(vectors), layout["WIDTH"], dtype=torch.float16)
         halves = _Halves(high, torch.empty_like(high), vectors.new_empty(len(vectors)))
         arguments = vectors, centre, self._gain, scale, *halves, *vectors.shape
@@ -153,12 +159,12 @@ class TritonSearch(Search):
         return halves
 
     @cached_property
-    def _frame(self) -> tuple[Tensor, Tensor]:
+    def _scales(self) -> tuple[Tensor, Tensor]:
         """The centre and the scale of the products."""
         centre = self._slots.mean(dim=0)
         reach = (self._slots - centre).mul_(self._gain).abs_().amax()
-        # Costs that `Metric.cost` flushes to zero are ties, and must not be magnified apart.
-        return centre, _REACH / reach.clamp_(min=1e-6 if self.metric.angular else 1e-140)
+        # Costs that `Distance.cost` flushes to zero are ties, and must not be magnified apart.
+        return centre, _REACH / reach.clamp_(min=1e-6 if self._chord else 1e-140)
 
 
 def usable(device: torch.device) -> bool:
@@ -191,13 +197,11 @@ def _check(device: torch.device) -> None:
         for n in (131, grid.n_neurons)
     )
     prototypes[-1] = prototypes[5] = rows[0]
-    ones = torch.ones_like(rows[0])
-    metric = Metric.build("euclidean", ones, torch.zeros_like(ones), ones)
-    search = TritonSearch(grid, metric, prototypes, len(rows))
+    distance = Euclidean(Scaling.unscaled(torch.ones_like(rows[0])))
+    search = TritonSearch(grid, distance, prototypes, len(rows))
     chunk = Chunk(slice(0, len(rows)), rows, None, False)
-    for ours, plain in zip(
-        search._match(chunk, True, True), search._plain.match(chunk, True), strict=True
-    ):
+    expected = ShortlistSearch(grid, distance, prototypes, len(rows)).match(chunk, True)
+    for ours, plain in zip(search.match_with_kernels(chunk, True, True), expected, strict=True):
         if not torch.allclose(ours, plain, rtol=1e-12, atol=0):
             raise ArithmeticError(_DISAGREES)
 
@@ -218,7 +222,7 @@ def _give_up(device: torch.device, error: Exception) -> None:
 
 def _launch(name: str, *arguments: Any, **constants: Any) -> None:
     """Run a kernel over the rows of its first argument, on their device."""
-    kernel = getattr(import_module("somatlas.search.triton_kernels"), name)
+    kernel = getattr(import_module("somatlas.search.cuda.triton_kernels"), name)
     blocks = math.ceil(len(arguments[0]) / _LAUNCHES[name]["ROWS"])
     with torch.cuda.device_of(arguments[0]):
         # Triton 3.9 warns unless told whether to fuse multiplications and additions.

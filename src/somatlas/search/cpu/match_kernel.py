@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 from numba import float32, float64, int64, types, uint64
 
+from somatlas.distances.cosine import PARALLEL
 from somatlas.jit import REORDER, Array, array, compiled, keep_compact
-from somatlas.metrics import PARALLEL
 from somatlas.search.contract import TIE
-from somatlas.search.emitter import LANES
-from somatlas.search.simd import (
+from somatlas.search.cpu.emitter import LANES
+from somatlas.search.cpu.simd import (
     ANGLE,
     GAIN,
     INTEGER,
@@ -76,7 +76,7 @@ def _load_group(
     double: Array,
     index: Array,
     first: int,
-    frame: Array,
+    scales: Array,
     rows: Array,
     group: Array,
     notes: Array,
@@ -87,31 +87,31 @@ def _load_group(
     for r in range(ROWS):
         i = index[first + r if first + r < len(index) else first]
         if len(single):
-            notes[SIZE, r], gap = load_row(single, i, frame, rows, group, r)
+            notes[SIZE, r], gap = load_row(single, i, scales, rows, group, r)
         else:
-            notes[SIZE, r], gap = load_row(double, i, frame, rows, group, r)
+            notes[SIZE, r], gap = load_row(double, i, scales, rows, group, r)
         gaps |= gap
     return gaps
 
 
 @compiled(fastmath=REORDER)
-def _coverage(rows: Array, r: int, frame: Array) -> float:
-    """Return `Metric.coverage` of one row."""
+def _coverage(rows: Array, r: int, scales: Array) -> float:
+    """Return `Scaling.coverage` of one row."""
     keep_compact()
     present = total = 0.0
     for j in range(rows.shape[1]):
-        present += frame[WEIGHT, j] * (rows[r, j] == rows[r, j])
-        total += frame[WEIGHT, j]
+        present += scales[WEIGHT, j] * (rows[r, j] == rows[r, j])
+        total += scales[WEIGHT, j]
     return present / total
 
 
 @compiled(fastmath=REORDER)
-def _stretch(rows: Array, r: int, prototypes: Array, k: int, frame: Array) -> float:
+def _stretch(rows: Array, r: int, prototypes: Array, k: int, scales: Array) -> float:
     """Return what brings a prototype to unit length over a row's features, or 0 if nothing can."""
     keep_compact()
     total = 0.0
     for j in range(prototypes.shape[1]):
-        term = prototypes[k, j] * frame[GAIN, j]
+        term = prototypes[k, j] * scales[GAIN, j]
         total += term * term * (rows[r, j] == rows[r, j])
     return 1 / math.sqrt(total) if total else 0.0
 
@@ -260,13 +260,13 @@ def match(
     single: Array,
     double: Array,
     way: int,
-    frame: Array,
+    scales: Array,
     tiling: Tiling,
     scratch: Scratch,
     index: Array,
     homes: Array,
     prototypes: Array,
-    angular: bool,
+    chord: bool,
     rank: int,
     neurons: Array,
     results: Array,
@@ -280,12 +280,12 @@ def match(
     table, order, centres, _, integers, rounding = tiling
     rows, group, notes, scores, coarse, every, tiles, words, candidates, costs = scratch
     n_features, blank = prototypes.shape[1], len(table) - 1
-    floor = PARALLEL if angular else 0.0
+    floor = PARALLEL if chord else 0.0
     scored = rest_integer = rest_product = zero = int64(
         0
     )  # a literal 0 would compile each helper twice
     for first in range(0, len(index), ROWS):
-        gaps = _load_group(single, double, index, first, frame, rows, group, notes)
+        gaps = _load_group(single, double, index, first, scales, rows, group, notes)
         members = ROWS if first + ROWS < len(index) else len(index) - first
         quick = way
         if quick == SQUARE and not gaps and rest_product <= 0:
@@ -315,7 +315,7 @@ def match(
         surplus = 0
         for r in range(members):
             i = index[first + r]
-            coverage = _coverage(rows, r, frame) if gaps else 1.0
+            coverage = _coverage(rows, r, scales) if gaps else 1.0
             neurons[0, i] = neurons[1, i] = -1
             results[1, i] = coverage
             if coverage == 0:
@@ -334,10 +334,10 @@ def match(
                 continue
             for c in range(found):
                 stretch = (
-                    _stretch(rows, r, prototypes, candidates[c], frame) if quick == ANGLE else 1.0
+                    _stretch(rows, r, prototypes, candidates[c], scales) if quick == ANGLE else 1.0
                 )
                 cost = exact_cost(
-                    SQUARE if angular else way, rows, r, prototypes, candidates[c], stretch, frame
+                    SQUARE if chord else way, rows, r, prototypes, candidates[c], stretch, scales
                 )
                 costs[c] = 2.0 if stretch == 0 else 0.0 if cost < floor else cost
             neurons[0, i], results[0, i] = _take_lowest(candidates, costs, found)

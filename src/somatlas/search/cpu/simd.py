@@ -2,7 +2,7 @@
 
 A *tile* is the prototypes of `LANES` neurons, laid out so that one feature of all of them fills a
 vector. A row of `scores` begins with a vector that keeps the lowest score seen in each lane; a
-vector for each scored tile follows. Rows of `frame`, `rows` and `group` fill whole vectors.
+vector for each scored tile follows. Rows of `scales`, `rows` and `group` fill whole vectors.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from somatlas.search.emitter import DOUBLE, INDEX, LANES, SINGLE, Emitter, emitted
+from somatlas.search.cpu.emitter import DOUBLE, INDEX, LANES, SINGLE, Emitter, emitted
 
 WORD = 64  # scores compared at once
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -31,7 +31,7 @@ HAS_INTEGER_PRODUCT = "+avx512vnni" in _FEATURES
 # -x.w / |w|, with |w| taken over the features that the row has.
 INTEGER, PRODUCT, SQUARE, ABSOLUTE, LARGEST, ANGLE = range(6)
 INTEGER_LENGTH = 32_000.0  # vectors of this length fit 16 bits, and their products 32
-# The rows of `frame`. The screen sees ``(x - centre) * shrink``, which suits float32 in any units.
+# The rows of `scales`. The screen sees ``(x - centre) * shrink``, which suits float32 in any units.
 GAIN, WEIGHT, CENTRE, SHRINK = range(4)
 
 _SINGLES, _DOUBLES = ir.VectorType(SINGLE, LANES), ir.VectorType(DOUBLE, LANES)
@@ -39,20 +39,20 @@ _INTEGERS, _PAIRS = ir.VectorType(ir.IntType(32), LANES), ir.VectorType(ir.IntTy
 
 
 @intrinsic
-def load_row(_: Any, source: Any, i: Any, frame: Any, rows: Any, group: Any, r: Any) -> Any:
+def load_row(_: Any, source: Any, i: Any, scales: Any, rows: Any, group: Any, r: Any) -> Any:
     """Copy ``source[i]`` to ``rows[r]``, and as the screen sees it to ``group[0, r]``.
 
     ``group[1, r]`` is -1 for a feature that is present, and 0 for a gap. Returns the row's
     squared length on the screen, and whether it has a gap.
     """
 
-    def body(emit: Emitter, source: Any, i: Any, frame: Any, rows: Any, group: Any, r: Any) -> Any:
+    def body(emit: Emitter, source: Any, i: Any, scales: Any, rows: Any, group: Any, r: Any) -> Any:
         size, gaps = emit.variable(_SINGLES(None)), emit.variable(ir.IntType(LANES)(0))
         with emit.vectors(emit.extract_value(source.shape, 1)) as (j, live):
             x = emit.read(emit.address(source, i, j), mask=live)
             x = emit.fpext(x, _DOUBLES) if x.type == _SINGLES else x
             emit.write(x, emit.address(rows, r, j))
-            centre, shrink = (emit.read(emit.address(frame, part, j)) for part in (CENTRE, SHRINK))
+            centre, shrink = (emit.read(emit.address(scales, part, j)) for part in (CENTRE, SHRINK))
             value = emit.fptrunc(emit.fmul(emit.fsub(x, centre), shrink), _SINGLES)
             absent = emit.fcmp_unordered("uno", value, value)
             value = emit.select(absent, _SINGLES(None), value)
@@ -68,7 +68,7 @@ def load_row(_: Any, source: Any, i: Any, frame: Any, rows: Any, group: Any, r: 
             results, emit.icmp_unsigned("!=", emit.load(gaps), ir.IntType(LANES)(0)), 1
         )
 
-    return types.Tuple([float32, boolean])(source, int64, frame, rows, group, int64), emitted(body)
+    return types.Tuple([float32, boolean])(source, int64, scales, rows, group, int64), emitted(body)
 
 
 class _Rounding:
@@ -145,7 +145,7 @@ def round_tile(_: Any, table: Any, tile: Any, integers: Any) -> Any:
 
 @intrinsic
 def exact_cost(
-    _: Any, way: Any, rows: Any, r: Any, prototypes: Any, k: Any, stretch: Any, frame: Any
+    _: Any, way: Any, rows: Any, r: Any, prototypes: Any, k: Any, stretch: Any, scales: Any
 ) -> Any:
     """Return the float64 cost between ``rows[r]`` and ``stretch * prototypes[k]``, gaps aside."""
 
@@ -157,7 +157,7 @@ def exact_cost(
         prototypes: Any,
         k: Any,
         stretch: Any,
-        frame: Any,
+        scales: Any,
     ) -> Any:
         result = emit.variable(DOUBLE(0))
         for case in (SQUARE, ABSOLUTE, LARGEST):
@@ -169,13 +169,13 @@ def exact_cost(
                     term = emit.fsub(
                         emit.read(emit.address(rows, r, j)), emit.fmul(w, emit.splat(stretch))
                     )
-                    term = emit.fmul(term, emit.read(emit.address(frame, GAIN, j)))
+                    term = emit.fmul(term, emit.read(emit.address(scales, GAIN, j)))
                     term = emit.fmul(term, term) if case == SQUARE else emit.math("fabs", term)
                     emit.store(combine(emit.pick(">", term, _DOUBLES(None)), emit.load(sums)), sums)
                 emit.store(emit.total(combine, emit.load(sums)), result)
         return emit.load(result)
 
-    return float64(int64, rows, int64, prototypes, int64, float64, frame), emitted(body)
+    return float64(int64, rows, int64, prototypes, int64, float64, scales), emitted(body)
 
 
 @intrinsic
@@ -203,7 +203,7 @@ def score_tiles(
         with emit.case(start, 0):
             for row in range(ROWS):
                 emit.write(emit.splat(math.inf), emit.address(scores, row, 0))
-        for case in range(INTEGER if HAS_INTEGER_PRODUCT else PRODUCT, ANGLE + 1):
+        for case in range(INTEGER, ANGLE + 1):
             with emit.case(way, case), emit.loop(start, stop, TILES) as slot:
                 _score_block(emit, case, group, table, tiles, slot, scores)
 
@@ -252,13 +252,23 @@ def _begin(way: int, tail: Sequence[Any]) -> list[Any]:
     return [tail[way != PRODUCT], *([_SINGLES(None)] if way == ANGLE else [])]
 
 
+def _paired_products(emit: Emitter, pairs: Sequence[Any]) -> Any:
+    """Multiply two vectors of 16-bit integers, and add the products two by two."""
+    if HAS_INTEGER_PRODUCT:
+        return emit.builtin("x86.avx512.pmaddw.d.512", _INTEGERS, pairs)
+    wide = ir.VectorType(_INTEGERS.element, 2 * LANES)
+    products = emit.mul(*(emit.sext(vector, wide) for vector in pairs))
+    halves = (_INTEGERS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
+    return emit.add(*(emit.shuffle_vector(products, products, half) for half in halves))
+
+
 def _accumulate(
     emit: Emitter, way: int, sums: Sequence[Any], w: Any, x: Any, keep: Any = None
 ) -> list[Any]:
     """Add one feature's term; `keep` is -1 where the row has the feature, else 0."""
     if way == INTEGER:
         pairs = [emit.bitcast(vector, _PAIRS) for vector in (x, w)]
-        return [emit.add(emit.builtin("x86.avx512.pmaddw.d.512", _INTEGERS, pairs), sums[0])]
+        return [emit.add(_paired_products(emit, pairs), sums[0])]
     if way in (PRODUCT, ANGLE):
         product = emit.math("fmuladd", emit.fneg(x), w, sums[0])
         if way == PRODUCT:

@@ -3,11 +3,15 @@
 import triton
 import triton.language as tl
 
-from somatlas.metrics import PARALLEL
+from somatlas.distances import Form
+from somatlas.distances.cosine import PARALLEL
 from somatlas.search.contract import TIE
 
 _TIE = tl.constexpr(TIE)
 _PARALLEL = tl.constexpr(PARALLEL)
+_ABSOLUTES, _CHORD, _LARGEST = (
+    tl.constexpr(form.value) for form in (Form.ABSOLUTES, Form.CHORD, Form.LARGEST)
+)
 _INFINITY = tl.constexpr(float("inf"))
 _NOBODY = tl.constexpr(2**31 - 1)  # an index that loses every tie
 _LARGEST_HALF = tl.constexpr(2.0**15)
@@ -135,13 +139,13 @@ def decide(
     n_rows: tl.tensor,
     n_features: tl.tensor,
     n_tiles: tl.tensor,
-    METRIC: tl.constexpr,
+    FORM: tl.constexpr,
     GAPS: tl.constexpr,
     SECOND: tl.constexpr,
     ROWS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Write each row's best two neurons and least `Metric.cost`.
+    """Write each row's best two neurons and least `Distance.cost`.
 
     A block of rows, taken in `order`, visits the tiles that any of them needs; all of them if
     there was no screening.
@@ -164,9 +168,9 @@ def decide(
         while tile < n_tiles:
             first = tile.to(tl.int64) * TILE
             x, w = rows + row * n_features, tiles + first * n_features
-            cost = _costs(x, w, gain, n_features, METRIC, GAPS, ROWS, TILE)
+            cost = _costs(x, w, gain, n_features, FORM, GAPS, ROWS, TILE)
             slot = first + tl.arange(0, TILE)[None, :]
-            if METRIC == "cosine":
+            if FORM == _CHORD:
                 cost = tl.where(cost < tl.full([], _PARALLEL, tl.float64), 0.0, cost)
                 cost = tl.where(tl.load(blank + slot), 2.0, cost)
             index = tl.broadcast_to(tl.load(neurons + slot), [ROWS, TILE])
@@ -203,7 +207,7 @@ def _costs(
     w: tl.tensor,
     gain: tl.tensor,
     n_features: tl.tensor,
-    METRIC: tl.constexpr,
+    FORM: tl.constexpr,
     GAPS: tl.constexpr,
     ROWS: tl.constexpr,
     TILE: tl.constexpr,
@@ -216,9 +220,9 @@ def _costs(
         w += TILE
         if GAPS:
             term = tl.where(value == value, term, 0.0)
-        if METRIC == "manhattan":
+        if FORM == _ABSOLUTES:
             cost += tl.abs(term)
-        elif METRIC == "chebyshev":
+        elif FORM == _LARGEST:
             cost = tl.maximum(cost, tl.abs(term))
         else:
             cost += term * term

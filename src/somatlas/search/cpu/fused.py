@@ -13,13 +13,13 @@ from torch import Tensor
 
 from somatlas.data.devices import CPU
 from somatlas.data.rows import Chunk
+from somatlas.distances import Distance, Form
 from somatlas.grid import Floats, Grid, Indices, snake
-from somatlas.metrics import Metric
-from somatlas.search import layout_kernels, match_kernel, tally_kernel
-from somatlas.search.contract import Matches, Search, Tally
-from somatlas.search.emitter import LANES
-from somatlas.search.match_kernel import Scratch, Tiling
-from somatlas.search.simd import (
+from somatlas.search.contract import Matches, NeuronSums, Search
+from somatlas.search.cpu import layout_kernels, match_kernel, sums_kernel
+from somatlas.search.cpu.emitter import LANES
+from somatlas.search.cpu.match_kernel import Scratch, Tiling
+from somatlas.search.cpu.simd import (
     ABSOLUTE,
     ANGLE,
     GAIN,
@@ -33,7 +33,7 @@ from somatlas.search.simd import (
     WORD,
 )
 
-_WAYS = {"euclidean": SQUARE, "cosine": SQUARE, "manhattan": ABSOLUTE, "chebyshev": LARGEST}
+_WAYS = {Form.SQUARES: SQUARE, Form.CHORD: SQUARE, Form.ABSOLUTES: ABSOLUTE, Form.LARGEST: LARGEST}
 _NO_TABLE = np.empty((0, 0, LANES), np.float32)
 _NO_INDEX = np.empty(0, np.int64)
 _NO_TILING = Tiling(_NO_TABLE, _NO_INDEX, _NO_TABLE, np.empty(0, np.float32), _NO_TABLE, 0.0)
@@ -53,19 +53,23 @@ class FusedSearch(Search):
     """Score, screen and decide in one pass, without a matrix of all distances."""
 
     def __init__(
-        self, grid: Grid, metric: Metric, prototypes: Tensor, n_rows: int, by_angle: bool = False
+        self,
+        grid: Grid,
+        distance: Distance,
+        prototypes: Tensor,
+        n_rows: int,
+        by_angle: bool = False,
     ) -> None:
-        super().__init__(grid, metric, prototypes, n_rows)
+        super().__init__(grid, distance, prototypes, n_rows)
         self._points = np.ascontiguousarray(prototypes.numpy())
         n_features = prototypes.shape[1]
-        self._frame = np.zeros((4, _round_up(n_features, LANES)))
-        frame = self._frame[:, :n_features]
-        frame[GAIN], frame[WEIGHT] = metric.gain.numpy(), metric.weights.numpy()
-        self._way = _WAYS[metric.name]
-        # ANGLE is the one way that allows for gaps under cosine, or a prototype of no direction.
-        if metric.angular and (
-            by_angle or not self._points[:, frame[WEIGHT] > 0].any(axis=1).all()
-        ):
+        self._scales = np.zeros((4, _round_up(n_features, LANES)))
+        scales = self._scales[:, :n_features]
+        scales[GAIN], scales[WEIGHT] = distance.gain.numpy(), distance.scaling.weights.numpy()
+        assert distance.form is not None
+        self._way, self._chord = _WAYS[distance.form], distance.form == Form.CHORD
+        # ANGLE is the one way that finds chords with gaps, or to a prototype of no direction.
+        if self._chord and (by_angle or not self._points[:, scales[WEIGHT] > 0].any(axis=1).all()):
             self._way = ANGLE
         self._tiling = self._centres = _NO_TILING
         self._prune: bool | None = False  # None until the first rows decide
@@ -74,34 +78,34 @@ class FusedSearch(Search):
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the best neuron of each row, and the `second` best if asked."""
-        if chunk.gaps and self.metric.angular and self._way != ANGLE:
+        if chunk.gaps and self._chord and self._way != ANGLE:
             return self._by_angle.match(chunk, second)
         values, rank = chunk.values.numpy(), min(1 + second, len(self._points))
         if self._prune is None:
             self._prune = self._pruning_pays(values, rank)
         neurons, results, _ = self._run(values, rank, self._prune)
         coverage = torch.from_numpy(results[1]) if chunk.gaps else None
-        distance = self.metric.finish(torch.from_numpy(results[0]), coverage)
+        distance = self.distance.finish(torch.from_numpy(results[0]), coverage)
         return Matches(torch.from_numpy(neurons[0]), torch.from_numpy(neurons[1]), distance)
 
-    def tally(self, chunk: Chunk, matches: Matches, gaps: bool) -> Tensor:
-        """Return the `Tally` table of a chunk, added in row order; `gaps` selects its layout."""
-        table = np.zeros((len(self._points), Tally.width(chunk.values.shape[1], gaps)))
+    def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
+        shapes = NeuronSums.shapes(len(self._points), chunk.values.shape[1], gaps)
+        sums = [np.zeros(shape) for shape in shapes]
         weights = _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
         found = (part.contiguous().numpy() for part in matches)
-        tally_kernel.tally(
-            *_by_precision(chunk.values.numpy()), weights, *found, self.grid.adjacent, table
+        sums_kernel.add_rows(
+            *_by_precision(chunk.values.numpy()), weights, *found, self.grid.adjacent, *sums
         )
-        return torch.from_numpy(table)
+        return NeuronSums(*map(torch.from_numpy, sums))
 
     @cached_property
     def _by_angle(self) -> FusedSearch:
-        return FusedSearch(self.grid, self.metric, self.prototypes, self.n_rows, by_angle=True)
+        return FusedSearch(self.grid, self.distance, self.prototypes, self.n_rows, by_angle=True)
 
     def _run(self, values: NDArray[Any], rank: int, prune: bool) -> tuple[Indices, Floats, int]:
         neurons, results = np.empty((2, len(values)), np.int64), np.empty((2, len(values)))
-        before = (*_by_precision(values), self._way, self._frame)
-        scratch, after = self._scratch(), (self._points, self.metric.angular)
+        before = (*_by_precision(values), self._way, self._scales)
+        scratch, after = self._scratch(), (self._points, self._chord)
         index, homes = np.arange(len(values)), _NO_INDEX
         if prune:  # sort the rows by their home, the tile with the nearest centre
             match_kernel.match(
@@ -127,9 +131,9 @@ class FusedSearch(Search):
     def _lay_out(self) -> None:
         points = self._points
         n_features = points.shape[1]
-        layout_kernels.fit_frame(points, self._way == ANGLE, self._frame)
+        layout_kernels.fit_scales(points, self._way == ANGLE, self._scales)
         order = _tile_order(self.grid.shape)
-        table = _packed(points, order, self._frame)
+        table = _packed(points, order, self._scales)
         self._tiling = self._tiling._replace(table=table, order=order)
         n_tiles = len(table) - 1
         if (
@@ -161,7 +165,7 @@ class FusedSearch(Search):
         radii += np.abs(centres).sum(axis=1) * np.float32(2.0**-22)
         order = np.arange(_round_up(n_tiles, LANES) + LANES)
         order[n_tiles:] = -1
-        unchanged = np.zeros_like(self._frame)
+        unchanged = np.zeros_like(self._scales)
         unchanged[SHRINK] = 1
         table = _packed(centres.astype(np.float64), order, unchanged)
         self._centres = _NO_TILING._replace(table=table, order=order)
@@ -170,7 +174,7 @@ class FusedSearch(Search):
 
     def _scratch(self) -> Scratch:
         """Return this thread's working memory, which the next epoch's search can use again."""
-        n_neurons, n_features = max(len(self._points), 1024), self._frame.shape[1]
+        n_neurons, n_features = max(len(self._points), 1024), self._scales.shape[1]
         scratch: Scratch | None = getattr(_thread, "scratch", None)
         if not scratch or len(scratch.costs) < n_neurons or scratch.rows.shape[1] != n_features:
             scratch = _thread.scratch = _new_scratch(n_neurons, n_features)
@@ -200,9 +204,9 @@ def _tile_order(shape: tuple[int, int]) -> Indices:
     return np.pad(order, (0, -len(order) % LANES + LANES), constant_values=-1)
 
 
-def _packed(points: Floats, order: Indices, frame: Floats) -> Any:
+def _packed(points: Floats, order: Indices, scales: Floats) -> Any:
     table = _aligned(len(order) // LANES, points.shape[1] + 2, LANES)
-    layout_kernels.pack(points, order, frame, table)
+    layout_kernels.pack(points, order, scales, table)
     return table
 
 

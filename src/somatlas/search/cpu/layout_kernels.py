@@ -7,8 +7,8 @@ import math
 from numba import float32, float64, int64, types
 
 from somatlas.jit import REORDER, Array, array, compiled, keep_compact
-from somatlas.search.emitter import LANES
-from somatlas.search.simd import (
+from somatlas.search.cpu.emitter import LANES
+from somatlas.search.cpu.simd import (
     CENTRE,
     GAIN,
     SHRINK,
@@ -17,7 +17,7 @@ from somatlas.search.simd import (
 
 
 @compiled(entry=True)
-def fit_frame(prototypes: Array, by_angle: bool, frame: Array) -> None:
+def fit_scales(prototypes: Array, by_angle: bool, scales: Array) -> None:
     """Centre the screen on a few of the prototypes, and shrink their spread to 1."""
     keep_compact()
     n_neurons, n_features = prototypes.shape
@@ -25,17 +25,17 @@ def fit_frame(prototypes: Array, by_angle: bool, frame: Array) -> None:
     count, spread = (n_neurons - 1) // stride + 1, 0.0
     for probe in range(0 if by_angle else count):  # angles are taken at the origin
         for j in range(n_features):
-            frame[CENTRE, j] += prototypes[probe * stride, j] / count
+            scales[CENTRE, j] += prototypes[probe * stride, j] / count
     for probe in range(0 if by_angle else count):
         for j in range(n_features):
-            size = abs((prototypes[probe * stride, j] - frame[CENTRE, j]) * frame[GAIN, j])
+            size = abs((prototypes[probe * stride, j] - scales[CENTRE, j]) * scales[GAIN, j])
             spread = size if size > spread else spread
     for j in range(n_features):
-        frame[SHRINK, j] = frame[GAIN, j] / (spread if spread > 1e-150 else 1.0)
+        scales[SHRINK, j] = scales[GAIN, j] / (spread if spread > 1e-150 else 1.0)
 
 
 @compiled(entry=True, fastmath=REORDER)
-def pack(points: Array, order: Array, frame: Array, table: Array) -> None:
+def pack(points: Array, order: Array, scales: Array, table: Array) -> None:
     """Lay `points` out as tiles. An `order` of -1 is padding, which scores infinity."""
     keep_compact()
     n_features = points.shape[1]
@@ -44,7 +44,7 @@ def pack(points: Array, order: Array, frame: Array, table: Array) -> None:
         source = point if point >= 0 else len(points) - 1
         norm = 0.0
         for j in range(n_features):
-            value = (points[source, j] - frame[CENTRE, j]) * frame[SHRINK, j]
+            value = (points[source, j] - scales[CENTRE, j]) * scales[SHRINK, j]
             table[tile, j, lane] = value
             norm += value * value
         table[tile, n_features, lane] = norm / 2 if point >= 0 else math.inf
@@ -64,7 +64,7 @@ def round_table(table: Array, integers: Array) -> float:
 _POINTS, _FRAME = array(float64, 2), array(float64, 2, writable=True)
 _TABLE = array(float32, 3, writable=True)
 SIGNATURES = {
-    fit_frame: (_POINTS, types.boolean, _FRAME),
+    fit_scales: (_POINTS, types.boolean, _FRAME),
     pack: (_POINTS, array(int64, 1), _FRAME, _TABLE),
     round_table: (_TABLE, _TABLE),
 }

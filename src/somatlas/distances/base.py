@@ -1,0 +1,106 @@
+"""What the library needs to know of a distance."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from enum import IntEnum
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from somatlas.distances.scaling import Scaling
+
+
+class Form(IntEnum):
+    """The costs that have fast searches. Each is of the differences ``(x - w) * gain``."""
+
+    SQUARES = 0  # the sum of their squares
+    ABSOLUTES = 1  # the sum of their absolute values
+    CHORD = 2  # as SQUARES, with x and w at unit length over the features that x has
+    LARGEST = 3  # the largest absolute value
+
+    @property
+    def norm(self) -> float:
+        """The p of the p-norm that orders neurons as this cost does."""
+        return (2.0, 1.0, 2.0, torch.inf)[self]
+
+
+SQUARED_FORMS = (Form.SQUARES, Form.CHORD)  # a matrix product can score these
+
+
+class Distance(ABC):
+    """A distance between rows and prototypes. A subclass needs only `cost`.
+
+    Pass the subclass as `metric`. Its prototypes are then weighted means of rows, and its search
+    measures every neuron. Rows and prototypes stay in the user's units, and scaling acts on their
+    differences, so large offsets cost no accuracy and exact ties stay ties.
+    """
+
+    name: ClassVar[str] = "custom"
+    form: ClassVar[Form | None] = None  # the fast search that gives the same `cost`, if any
+    additive: ClassVar[bool] = False  # whether `cost` sums over features, so that gaps lower it
+    directional: ClassVar[bool] = False  # whether `prepare_rows` discards a row's length
+    obeys_triangle_inequality: ClassVar[bool] = False
+
+    def __init__(self, scaling: Scaling) -> None:
+        self.scaling = scaling
+        self.gain = scaling.gain if self.form in SQUARED_FORMS else scaling.weights / scaling.unit
+
+    @abstractmethod
+    def cost(self, rows: Tensor, prototypes: Tensor, gaps: bool = True) -> Tensor:
+        """Return what the search minimises, at least 0, broadcast over all but the last axis.
+
+        If `gaps` is true, `rows` may hold NaN, which must add nothing to the cost.
+        """
+
+    def from_cost(self, cost: Tensor) -> Tensor:
+        """Return the distance that a `cost` stands for."""
+        return cost
+
+    def as_length(self, distances: Tensor) -> Tensor:
+        """Return `distances` in a form that doubles when the differences do."""
+        return distances
+
+    def normalize(self, means: Tensor) -> Tensor:
+        """Return the prototypes that stand for these weighted `means` of prepared rows."""
+        return means
+
+    def prepare_rows(self, rows: Tensor) -> Tensor:
+        """Return rows as `cost` takes them. This is called only if the distance is directional."""
+        return rows
+
+    def prepare_codebook(self, codebook: Tensor) -> Tensor:
+        """Return prototypes in the user's units as `cost` takes them."""
+        return codebook
+
+    def restore_codebook(self, prototypes: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Return prototypes in the user's units, each as a stand-in for one of `rows` if given."""
+        return prototypes
+
+    def differences(self, rows: Tensor, prototypes: Tensor, gaps: bool) -> Tensor:
+        """Return the scaled, weighted differences, with 0 for a missing value."""
+        differences = (rows - prototypes).mul_(self.gain)
+        return differences.nan_to_num_(0.0) if gaps else differences
+
+    def finish(self, cost: Tensor, coverage: Tensor | None = None) -> Tensor:
+        """Turn costs into distances. `coverage` is given for rows that may have gaps."""
+        if coverage is not None:
+            cost = torch.where(coverage > 0, cost / coverage if self.additive else cost, torch.nan)
+        return self.from_cost(cost)
+
+    def measure(self, rows: Tensor, prototypes: Tensor, gaps: bool = True) -> Tensor:
+        """Return the distance between prepared rows and prototypes, broadcast like `cost`."""
+        coverage = self.scaling.coverage(rows) if gaps else None
+        return self.finish(self.cost(rows, prototypes, gaps), coverage)
+
+    def pairwise(self, rows: Tensor) -> Tensor:
+        """Return a table that ranks all pairs of prepared, complete `rows` as the distance does."""
+        if self.form is None:
+            return torch.stack([self.cost(row, rows, gaps=False) for row in rows])
+        points = (rows - rows.mean(dim=0)).mul_(self.gain)
+        return torch.cdist(points, points, p=self.form.norm)
+
+    def to(self, device: torch.device) -> Self:
+        """Return the same distance for tensors on `device`."""
+        return self if device == self.gain.device else type(self)(self.scaling.to(device))

@@ -1,0 +1,1 @@
+"""The search for CUDA, on Triton."""

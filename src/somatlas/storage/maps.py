@@ -1,0 +1,62 @@
+"""A fitted map as the fields of a saved file, and back."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from somatlas.data.schema import Schema
+from somatlas.data.statistics import Bounds
+from somatlas.distances import DISTANCES, Scaling
+from somatlas.fitted_map import FittedMap
+from somatlas.grid import Grid
+from somatlas.neuron_stats import NeuronStats
+from somatlas.training.settings import read_codebook
+
+_AS_THEY_ARE = ("labels", "in_order", "history", "gross_outliers", "sigma_final")
+
+
+def map_to_fields(fitted: FittedMap) -> dict[str, Any]:
+    """Return what is saved of a map."""
+    schema, stats = fitted.schema, fitted.stats
+    if type(fitted.distance) not in DISTANCES.values():
+        raise ValueError("This map has a distance of your own, and a saved file holds no code.")
+    return {
+        "codebook": np.asarray(fitted.codebook, np.float64),
+        "topology": fitted.grid.topology,
+        "pbc": fitted.grid.pbc,
+        "metric": fitted.distance.name,
+        "feature_names": np.array(schema.columns, object) if schema.named else None,
+        "column_labels": schema.names if schema.columns and not schema.named else None,
+        "feature_weights": schema.scaling.weights,
+        "origin": schema.scaling.origin,
+        "unit": schema.scaling.unit,
+        "scale": schema.scale,
+        "totals": torch.cat([stats.values, stats.weights], dim=1),
+        "hits": stats.hits,
+        "low": stats.bounds.low,
+        "high": stats.bounds.high,
+    } | {key: getattr(fitted, key) for key in _AS_THEY_ARE}
+
+
+def map_from_fields(fields: dict[str, Any]) -> FittedMap:
+    """Return the map that `map_to_fields` described."""
+    weights, origin, unit, totals, hits, low, high = (
+        torch.from_numpy(fields[key])
+        for key in ("feature_weights", "origin", "unit", "totals", "hits", "low", "high")
+    )
+    codebook, scaling = (
+        read_codebook(fields["codebook"], "the codebook"),
+        Scaling(weights, origin, unit),
+    )
+    named = fields["feature_names"] is not None
+    columns = fields["feature_names" if named else "column_labels"]
+    return FittedMap(
+        Grid(codebook.shape[:2], fields["topology"], fields["pbc"]),
+        Schema(scaling, None if columns is None else tuple(columns), named, fields["scale"]),
+        DISTANCES[fields["metric"]](scaling),
+        codebook,
+        NeuronStats(totals[:, : len(unit)], totals[:, len(unit) :], hits, Bounds(low, high)),
+        stopped_by=fields.get("stopped_by"),
+        **{key: fields[key] for key in _AS_THEY_ARE},
+    )

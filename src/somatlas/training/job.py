@@ -1,0 +1,62 @@
+"""A fit that has been checked, and is ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from somatlas.data.devices import Work
+from somatlas.data.rows import Rows
+from somatlas.data.schema import Schema
+from somatlas.data.stream_rows import open_rows
+from somatlas.data.table import Table
+from somatlas.fitted_map import FittedMap
+from somatlas.grid import Grid
+from somatlas.resources import require_memory
+from somatlas.search.chooser import require_backend
+from somatlas.training.initialization import auto_neurons
+from somatlas.training.settings import Settings
+
+
+class Job(NamedTuple):
+    """What to train, and on which rows."""
+
+    settings: Settings
+    schema: Schema
+    rows: Rows
+
+    @classmethod
+    def check(
+        cls,
+        params: Mapping[str, Any],
+        table: Table,
+        sample_weight: Any = None,
+        old: FittedMap | None = None,
+        all_zero: bool = False,
+    ) -> Job:
+        """Check a fit, or an update of an `old` map. The weights may be `all_zero` in a shard."""
+        schema = old.schema if old else Schema.of(table, params["feature_weights"])
+        settings = Settings.parse(params, schema.n_features)
+        grid = old.grid if old else None if settings.growth else settings.grid
+        work = None  # the step rules take a few rows at a time, which no GPU repays
+        if settings.algorithm == "batch" and settings.search_backend == "auto":
+            n_neurons = grid.n_neurons if grid else round(auto_neurons(len(table.values)))
+            work = Work(n_neurons, passes=(settings.n_epochs or 2) + 1)
+        rows = open_rows(table, params["device"], sample_weight, work, all_zero)
+        require_backend(
+            settings.search_backend, type(old.distance) if old else settings.distance, rows
+        )
+        if grid and not old:
+            require_room(grid, schema.n_features)
+        return cls(settings, schema, rows)
+
+
+def require_room(grid: Grid, n_features: int) -> Grid:
+    """Return `grid`, if there is memory enough to train a map on it."""
+    copies = 24 if grid.hexagonal else 16  # sums in flight, their smoothing, the search's layout
+    require_memory(
+        8 * grid.n_neurons * (copies * n_features + 64),
+        f"A map of shape {grid.shape} with {n_features:,} features",
+        "Choose a smaller shape, or fewer features.",
+    )
+    return grid
