@@ -115,7 +115,7 @@ def test_kernels_run_uncached_if_they_cannot_be_written(step, tmp_path, monkeypa
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
-@pytest.mark.parametrize("name", ["jit", "search.contract", "metrics"])
+@pytest.mark.parametrize("name", ["jit", "search.contract", "distances.base"])
 def test_a_change_to_a_module_that_the_kernel_draws_on_renews_it(name, tmp_path, monkeypatch):
     assert [start(), start()] == ["compiler", "cache"]
     module = sys.modules[f"somatlas.{name}"]
@@ -127,7 +127,7 @@ def test_a_change_to_a_module_that_the_kernel_draws_on_renews_it(name, tmp_path,
 
 def test_the_sources_of_the_real_kernels():
     names = {Path(file).stem for file in source_files("somatlas.search.cpu.match_kernel")}
-    assert names >= {"match_kernel", "jit", "simd", "emitter", "contract", "metrics"}
+    assert names >= {"match_kernel", "jit", "simd", "emitter", "contract", "base"}
     assert "som" not in names
 
 

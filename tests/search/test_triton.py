@@ -198,10 +198,10 @@ class TestKernels:
 
         def fit(search):
             class Recorded(search):
-                def tally(self, *arguments):
-                    table = super().tally(*arguments)
-                    tallies[search].append(table.clone())
-                    return table
+                def sums(self, *arguments):
+                    sums = super().sums(*arguments)
+                    tallies[search].append([field.clone() for field in sums])
+                    return sums
 
             for module in (loop, trainers):
                 monkeypatch.setattr(module, "choose_search", lambda *_, **__: Recorded)

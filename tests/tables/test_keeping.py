@@ -179,4 +179,4 @@ def test_short_rows_are_listed(tmp_path, caplog):
 def test_the_reader_knows_nothing_of_maps():
     code = "import sys, somatlas.tables; print(*(m for m in sys.modules if 'somatlas.' in m))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {name.split(".")[1] for name in loaded} == {"tables", "files"}
+    assert {name.split(".")[1] for name in loaded} == {"tables", "files", "version"}

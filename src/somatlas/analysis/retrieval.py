@@ -87,13 +87,20 @@ class LazyRowIndex:
 
 
 def collect_samples(
-    fitted: FittedMap, queries: Table, index: RowIndex, mode: str, order: int, min_samples: int
+    fitted: FittedMap,
+    queries: Table,
+    past: LazyRowIndex,
+    labels: Any,
+    mode: str,
+    order: int,
+    min_samples: int,
 ) -> list[Any]:
-    """Return the numbers of the rows in `index` that each query retrieves."""
+    """Return the numbers of the past rows that each query retrieves."""
     read = Parameters(retrieval_mode=mode, neighborhood_order=order, min_samples=min_samples)
     order, min_samples = read.whole("neighborhood_order", 0), read.whole("min_samples", 0)
     if read.choice("retrieval_mode", MODES) != "bmu_neighborhood_knn":
         order, min_samples = 0 if mode == "bmu_only" else order, 0
+    index = past.of(fitted, labels)
     size = query_chunk_size(order, min_samples, fitted.grid.n_neurons)
     with fitted.searching(queries) as (search, rows):
         lines = rows.map(lambda c: retrieve_neurons(search, c, index, order, min_samples), size)

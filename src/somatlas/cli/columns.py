@@ -52,7 +52,7 @@ def select_features(
         elif reason := reasons.get(name) or _reason_by_kind(column):
             reasons[name] = reason
             continue
-        candidates[name + IN_DAYS * (column.kind == "date")] = name
+        candidates[name + IN_DAYS if column.kind == "date" else name] = name
     table.require_readable(candidates.values())
     features = Features(table, candidates, chosen)
     profiles = profile_columns(features)
@@ -104,7 +104,7 @@ def _added_by_us(names: list[str]) -> list[str]:
 
 
 def _as_text(column: Column) -> str:
-    share = f", though {column.share:.0%} of it is numbers" * bool(column.share)
+    share = f", though {column.share:.0%} of it is numbers" if column.share else ""
     return f"text such as {column.words[0]!r}{share}"
 
 
@@ -112,7 +112,8 @@ def _require_numbers(column: Column) -> None:
     if column.kind == "text":
         raise ValueError(
             f"Column {column.name!r} is {_as_text(column)}, and text cannot shape the map. Drop "
-            f"--use for it; --target shows labels on the map.{_MISSING_HINT * bool(column.share)}"
+            "--use for it; --target shows labels on the map."
+            + (_MISSING_HINT if column.share else "")
         )
 
 

@@ -685,9 +685,9 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
             The row numbers for each query, those of its BMU first. Where they would take over
             256 MB, the arrays are read-only, and queries that retrieve the same rows share one.
         """
-        table, index = self._read(as_one_row(queries)), self._row_index.of(self.map_, labels)
+        table = self._read(as_one_row(queries))
         options = retrieval_mode, neighborhood_order, min_samples
-        return retrieval.collect_samples(self.map_, table, index, *options)
+        return retrieval.collect_samples(self.map_, table, self._row_index, labels, *options)
 
     def __saved_state__(self) -> dict[str, Any]:
         return map_to_fields(self.map_)

@@ -177,7 +177,7 @@ def cluster_map(
     """Draw clusters with their numbers: by default a SOMClustering's, or ``som.cluster()``."""
     found, grid = clustering_of(som, clustering), fitted_map(som).grid_
     codes, names = found.neuron_labels.ravel(), [str(number) for number in range(found.n_clusters)]
-    title = f"{found.method}: {found.n_clusters} cluster{'s' * (found.n_clusters != 1)}"
+    title = f"{found.method}: {found.n_clusters} cluster{'' if found.n_clusters == 1 else 's'}"
     axes = draw_classes(
         ax, grid, codes, names, title, style, no_class="noise", marked=True, legend=legend
     )
@@ -214,7 +214,7 @@ def _value_maps(
 ) -> Any:
     grid, single = som.grid_, len(titles) == 1
     inches = 4.0 if single else 2.6 if len(titles) <= 4 else 1.7
-    margin = 0.75 + 0.25 * bool(unit) + 0.2 * single
+    margin = 0.75 + (0.25 if unit else 0) + (0.2 if single else 0)
     letters = int(canvas.map_size(grid, inches, 0)[0] * (10.5 if single else 12.5))
     titles = [canvas.wrap(title, letters) for title in titles]
     axes = canvas.panels(

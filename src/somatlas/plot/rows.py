@@ -90,7 +90,7 @@ def samples(
     name = "" if y is None else target_names(y)[0]
     if classes is not None:
         colors = [*canvas.class_colors(len(classes), style.pop("cmap", None)), _UNLABELLED]
-        entries = classes + ["no label"] * bool((codes < 0).any())
+        entries = [*classes, "no label"] if (codes < 0).any() else classes
         axes = _backdrop(som, ax, clusters, canvas.size_with_legend(som.grid_, entries, name))
         look["c"] = to_rgba_array(colors)[codes[shown]]
         axes.scatter(xy[:, 0], xy[:, 1], **look | style)

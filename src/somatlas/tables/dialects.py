@@ -15,20 +15,21 @@ def find_separator(lines: list[str]) -> str:
     lines = [line.strip("\n") for line in lines if line.strip()]
     sample = lines[:5] + lines[5:][-30:]
 
-    def merit(separator: str) -> tuple[int, int]:
+    def merit(separator: str) -> tuple[int, int, bool]:
         try:
             rows = [*csv.reader(sample, delimiter=separator, skipinitialspace=True)]
         except csv.Error:
-            return -1, 0
+            return -1, 0, False
         cut = [cells for cells in rows if len(cells) > 1]
         digits = sum(sum(map(str.isdigit, c)) for cells in cut for c in cells if is_number_like(c))
-        return digits, 2 * len(cut) * (separator != " ") + (separator == ",")
+        return digits, 0 if separator == " " else len(cut), separator == ","
 
     # Spaces also lie in cells, as in 1 Jan 2024. A mark that cuts the header too comes first.
     headers = [line for line in sample[:5] if not re.search(r"\b\d", line)]
     even = any(0 < line.count(m) == sample[-1].count(m) for m in "\t;|," for line in headers)
     bound = sum(bool(re.search(r"[a-zA-Z:]\d*[,;|]\S", line.split('"')[0])) for line in sample)
-    best = max("\t;|," + " " * (not even and 2 * bound <= len(sample)), key=merit)
+    spaces_may_part = not even and 2 * bound <= len(sample)
+    best = max("\t;|, " if spaces_may_part else "\t;|,", key=merit)
     return ";" if best == "," and _is_one_column([*map(str.strip, lines)]) else best
 
 

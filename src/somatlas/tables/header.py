@@ -67,7 +67,7 @@ class _Head:
             return False
         labels = {plain(c).strip("[]():-") for j, c in enumerate(row) if j not in self.numeric}
         spelled = 2 * sum(map(is_unit, words)) >= len(words) > 0 or labels & {"unit", "units"}
-        return bool(spelled) or set(row) <= {"", "-", *words * (labels == {""})}
+        return bool(spelled) or set(row) <= {"", "-", *(words if labels == {""} else ())}
 
     def first_data(self) -> int:
         """Return the first row that is no title: it fills most columns, or has a number in one."""

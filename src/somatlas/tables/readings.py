@@ -88,14 +88,16 @@ def _not_numbers(column: Column) -> str | None:
     if not (sign := next((s for s in ("word", "infinite") if column.counts[s]), None)):
         return None
     (row, text), words = column.first[sign], column.words or [column.first[sign][1]]
-    ways = [f"--skip-rows {row} to leave the row out"] * (column.counts[sign] == 1)
+    ways = [f"--skip-rows {row} to leave the row out"] if column.counts[sign] == 1 else []
     if re.match(r"(?i)<|n\.?d\.?$|bdl|lo[dq]", text):  # known to be small, which a gap is not
         ways.insert(0, "the limit in its place, such as <0.5")
     elif len(words) <= 3 and not re.search(r"\d\.\d|[($€£]\d", text):  # an amount is no gap
         ways.insert(0, " ".join(f"--missing {word!r}" for word in words) + " for no value")
-    ways += [f"--ignore {column.name!r} to leave the column out"] * (not column.before.kind)
-    advice = f"Correct it{', or give ' * bool(ways)}{', or '.join(ways)}."
-    return f"{column.cell(sign)} is not a {'finite ' * (sign == 'infinite')}number. {advice}"
+    if not column.before.kind:
+        ways.append(f"--ignore {column.name!r} to leave the column out")
+    advice = f"Correct it, or give {', or '.join(ways)}." if ways else "Correct it."
+    wanted = "a finite number" if sign == "infinite" else "a number"
+    return f"{column.cell(sign)} is not {wanted}. {advice}"
 
 
 def _decide_mark(
@@ -149,7 +151,11 @@ def _decide_units(column: Column, stored: bool) -> str | None:
         )
     if len(mixed := ["%", "no %"] if counts["%"] and counts["no %"] else currencies) > 1:
         return f"{column.cell(mixed[0])} and {column.cell(mixed[1])} differ in their units."
-    changed = ["no %"] * (not stored) if before.percent else ["%"] * (before.percent is False)
+    changed = []
+    if before.percent and not stored:
+        changed.append("no %")
+    elif before.percent is False:
+        changed.append("%")
     changed += [sign for sign in currencies if before.currency not in (None, sign)]
     was = "%" if before.percent else before.currency or "plain numbers"
     cell = next((column.cell(sign) for sign in changed if counts[sign]), None)

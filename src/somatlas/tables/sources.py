@@ -131,6 +131,7 @@ def _as_text(column: tuple[Any, ...]) -> list[str]:
         if not isinstance(cell, float):
             return str(cell)
         digits = repr(cell).removesuffix(".0")
-        return digits + "0" * (digits[-4:-3] == "." and "e" not in digits)  # 1.125 may be 1,125
+        in_doubt = digits[-4:-3] == "." and "e" not in digits  # 1.125 may be 1,125
+        return f"{digits}0" if in_doubt else digits
 
     return [*map(text, column)]

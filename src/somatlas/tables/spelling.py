@@ -59,7 +59,7 @@ def listed(names: Sequence[Any], most: int = 12) -> str:
 def shown(cells: Sequence[Any]) -> str:
     """Return the start of a row."""
     text = ", ".join(filter(None, ("" if cell is None else str(cell).strip() for cell in cells)))
-    return text[:60] + "..." * (len(text) > 60)
+    return f"{text[:60]}..." if len(text) > 60 else text
 
 
 def unique_names(names: Sequence[str]) -> list[str]:

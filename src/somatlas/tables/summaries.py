@@ -122,7 +122,8 @@ def _by_arithmetic(
         elif n in labelled or n == next(iter(rows)) or below <= labelled | verdicts[0].keys():
             # "The others" are all of them, those above, those without a label, or its section.
             groups = [total - terms[n], total - sum(terms[m] for m in {n, *below})]
-            groups += [unlabelled - terms[n] * (n not in labelled), rows[n].section[:, *at].T]
+            others = unlabelled if n in labelled else unlabelled - terms[n]
+            groups += [others, rows[n].section[:, *at].T]
             chance, share = min(_chance(rows[n], numeric, sums) for sums in groups)
             odds = np.divide(_LABELLED_ODDS, len(labelled)) if n in labelled else _UNLABELLED_ODDS
             # An experiment's centre point has the mean of each factor, but not of the response.

@@ -65,4 +65,5 @@ class Evidence:
     def cell(self, sign: str) -> str:
         """Return where a sign first shows, for a message."""
         (row, text), more = self.first[sign], self.counts[sign] - 1
-        return f"Row {row}, column {self.name!r}: {text!r}" + f" (and {more:,} more)" * (more > 0)
+        others = f" (and {more:,} more)" if more > 0 else ""
+        return f"Row {row}, column {self.name!r}: {text!r}{others}"

@@ -145,6 +145,6 @@ class Table:
                     f"Row {row} has {length} cells, but the table has {width} columns. Look for "
                     f"{cause} or decimal comma, or pass --skip-rows {row} to leave it out."
                 )
-        self._notes = [f"Skipped {self._repeats:,} repeats of the header."] * (self._repeats > 0)
+        self._notes = [f"Skipped {self._repeats:,} repeats of the header."] if self._repeats else []
         if (short := list(self._ragged)) and not needed:
             self._notes.append(f"Short rows end in missing values: {listed(short, 5)}.")

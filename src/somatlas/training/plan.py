@@ -82,7 +82,8 @@ def _widths(sigma: Schedule, n_rows: int, unordered: bool) -> list[float]:
     first, last = sigma(np.array([0.0, 1.0]), 1).tolist()
     halvings = math.log2(first / max(last, 0.25)) if first > last else 0.0
     count = round(min(max(10 + 3 * math.log2(n_rows / 4000), 3 * halvings, 10), 22))
-    count += 10 * unordered
+    if unordered:
+        count += 10
     # An ordered start needs few wide epochs, and convergence is slowest in the narrow ones.
     times = np.linspace(0, 1, count) ** (1.0 if unordered else 0.65) * (count - 1)
     widths: list[float] = sigma(times, count - 1).tolist()
