@@ -77,12 +77,13 @@ class FittedMap:
             return rows.table.result(best_neurons(search, rows))
 
     def neurons_of(self, X: Any, with_y: bool) -> Indices:
-        """Return the BMU of each row of `X` or training row; `with_y`, only in a known order.
+        """Return the BMU of each row of `X`.
 
         Parameters
         ----------
-        X : table of shape (n, d), or None
+        X : table of shape (n, d), or None for the training rows
         with_y : bool
+            Whether the result will be matched to targets. The rows' order must then be known.
 
         Returns
         -------

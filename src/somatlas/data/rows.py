@@ -75,9 +75,6 @@ class Block(Protocol):
     def read(self, span: slice) -> Chunk:
         """Return the rows in `span`."""
 
-    def column(self, feature: int) -> Floats:
-        """Return one feature of all the rows, as the user gave it."""
-
     def active(self, rng: np.random.Generator | None = None) -> Block:
         """Return the rows of positive weight, shuffled if there is an `rng`."""
 
@@ -118,7 +115,7 @@ class Rows(ABC):
 
     @abstractmethod
     def at(self, places: Floats) -> Rows:
-        """Return the row at each of the rising `places` along the total weight, unweighted."""
+        """Lay the rows end to end, each as long as its weight; return those at sorted `places`."""
 
     def at_hand(self) -> Rows:
         """Return the rows that samples are drawn from."""

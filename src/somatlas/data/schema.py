@@ -19,7 +19,7 @@ class Schema:
 
     scaling: Scaling  # on the CPU
     columns: tuple[str, ...] | None = None  # a frame's column labels, as text
-    named: bool = False  # whether those were text in the frame too, and not numbers, say
+    named: bool = False  # False if the frame's labels were not text, such as 0, 1, 2
     scale: str | None = None  # the method that `scaling` was learned by
 
     @classmethod

@@ -75,7 +75,7 @@ class Distance(ABC):
         return codebook
 
     def restore_codebook(self, prototypes: Tensor, rows: Tensor | None = None) -> Tensor:
-        """Return prototypes in the user's units, each as a stand-in for one of `rows` if given."""
+        """Return prototypes in the user's units; if `rows` are given, at those rows' lengths."""
         return prototypes
 
     def differences(self, rows: Tensor, prototypes: Tensor, gaps: bool) -> Tensor:

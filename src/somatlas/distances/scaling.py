@@ -35,7 +35,7 @@ class Scaling:
 
     def length(self, vectors: Tensor) -> Tensor:
         """Return the scaled, weighted Euclidean length over the features present."""
-        # Checks spare the CPU copies of the rows. A GPU would stand idle while they were read.
+        # On the CPU, a check is cheaper than a copy of the rows. On a GPU it would force a wait.
         scaled = vectors if vectors.is_cpu and (self.gain == 1).all() else vectors * self.gain
         if vectors.is_cpu and not (length := _norms(scaled)).isnan().any():
             return length

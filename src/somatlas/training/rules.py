@@ -58,8 +58,8 @@ def blend_rule(
 ) -> Tensor:
     """``w += sum(h (x - w)) / (gathered + sum|h|)``: the mean of the old rows and the new.
 
-    The divisor is at least one `row_weight`, or the far tail of the kernel would carry off every
-    neuron that has gathered nothing.
+    The divisor is at least one `row_weight`, so that a distant row, whose h is tiny, moves an
+    empty neuron only a little.
     """
     return _step(prototypes, sums, 1.0, (gathered + sums.magnitudes).clamp_(min=row_weight), bounds)
 
