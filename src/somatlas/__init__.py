@@ -8,7 +8,7 @@ from somatlas.version import __version__ as __version__
 if TYPE_CHECKING:
     from somatlas import nn as nn
     from somatlas import plot as plot
-    from somatlas.analysis.clustering import Clustering as Clustering
+    from somatlas.analysis.clustering.result import Clustering as Clustering
     from somatlas.analysis.off_map import Placement as Placement
     from somatlas.compilation import compile_kernels as compile_kernels
     from somatlas.data.chunks import Chunks as Chunks
@@ -36,7 +36,7 @@ _HOMES = {
     "JITLRegressor": "estimators.jitl",
     "SOMOutlierDetector": "estimators.outliers",
     "Chunks": "data.chunks",
-    "Clustering": "analysis.clustering",
+    "Clustering": "analysis.clustering.result",
     "FittedMap": "fitted_map",
     "Grid": "grid",
     "Placement": "analysis.off_map",

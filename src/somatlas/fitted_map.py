@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from somatlas.data.devices import CPU, Work, as_tensor
+from somatlas.data.gross_outliers import limits_beyond, no_limits
 from somatlas.data.preparation import prepared_for
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
+from somatlas.data.statistics import Bounds
 from somatlas.data.stream import read_in_order, read_input
 from somatlas.data.stream_rows import open_rows
 from somatlas.data.targets import as_array
@@ -56,6 +58,9 @@ class FittedMap:
     labels: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     history: History = field(default_factory=lambda: make_history([]))
     gross_outliers: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    # The range outside which rows were left out as gross outliers, if any were. It is endless
+    # where so many rows had such a value that only the cells were left out.
+    fences: Bounds | None = None
     in_order: bool = True  # False if the rows behind `labels` came in a changing order
     sigma_final: float | None = None  # what "auto" came to, if the data decided it
     stopped_by: str | None = None  # why growth, or a callback, ended the training
@@ -136,6 +141,18 @@ class FittedMap:
         Tensor of shape (neurons, d)
         """
         return self.distance.normalize(self.stats.means(otherwise=self.prototypes()))
+
+    def noise_fences(self) -> Bounds:
+        """Return the range outside which a row is a gross outlier, and so in no cluster.
+
+        Returns
+        -------
+        Bounds
+            Each feature's `low` and `high` end. A direction is never out of range.
+        """
+        if self.distance.directional:
+            return no_limits(self.schema.n_features)
+        return self.fences or limits_beyond(self.stats.bounds)
 
     @contextmanager
     def searching(

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from somatlas.data.statistics import Bounds
-from somatlas.search.contract import NeuronSums
 
 
 @dataclass(frozen=True)
@@ -19,11 +18,11 @@ class NeuronStats:
     weights: Tensor  # behind those sums: one column, or with gaps one for each feature
     hits: Tensor  # the weight of the rows
     bounds: Bounds  # the range of all the rows
-
-    @classmethod
-    def of(cls, sums: NeuronSums, bounds: Bounds) -> NeuronStats:
-        """Return what is kept of the `sums` of a pass."""
-        return cls(sums.values, sums.weights, sums.hits, bounds)
+    # (neurons, features): the squared differences from each neuron's mean. A map that came from a
+    # codebook, a layer or a file of format 1 has none.
+    scatter: Tensor | None = None
+    # The weight that is one row's worth of evidence: sum(w^2) / sum(w) over the rows (Kish).
+    row_weight: float = 1.0
 
     @classmethod
     def assumed(cls, prototypes: Tensor) -> NeuronStats:
@@ -38,14 +37,23 @@ class NeuronStats:
     def to(self, device: torch.device) -> NeuronStats:
         """Return the same statistics on `device`."""
         sums = self.values.to(device), self.weights.to(device), self.hits.to(device)
-        return NeuronStats(*sums, self.bounds.to(device))
+        scatter = None if self.scatter is None else self.scatter.to(device)
+        return NeuronStats(*sums, self.bounds.to(device), scatter, self.row_weight)
 
     def faded(self, share: float) -> NeuronStats:
         """Return the statistics with only a `share` of their weight."""
-        return NeuronStats(
-            self.values * share, self.weights * share, self.hits * share, self.bounds
-        )
+        sums = self.values * share, self.weights * share, self.hits * share
+        scatter = None if self.scatter is None else self.scatter * share
+        return NeuronStats(*sums, self.bounds, scatter, self.row_weight * share)
 
     def __add__(self, other: NeuronStats) -> NeuronStats:
-        sums = self.values + other.values, self.weights + other.weights, self.hits + other.hits
-        return NeuronStats(*sums, self.bounds.union(other.bounds))
+        weights, scatter = self.weights + other.weights, None
+        if self.scatter is not None and other.scatter is not None:
+            apart = self.values / self.weights - other.values / other.weights
+            between = apart.square() * (self.weights / weights * other.weights)
+            scatter = self.scatter + other.scatter + between.nan_to_num(0.0)
+        hits = self.hits + other.hits
+        new_share = (other.hits.sum() / hits.sum()).item()
+        row_weight = self.row_weight + new_share * (other.row_weight - self.row_weight)
+        bounds = self.bounds.union(other.bounds)
+        return NeuronStats(self.values + other.values, weights, hits, bounds, scatter, row_weight)

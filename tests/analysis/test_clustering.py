@@ -12,8 +12,8 @@ from sklearn.datasets import make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from somatlas import SOM, Grid
-from somatlas.analysis.cluster_scores import connectedness
-from somatlas.analysis.ward import ward
+from somatlas.analysis.clustering.scores import connectedness
+from somatlas.analysis.clustering.ward import ward
 
 import reference
 

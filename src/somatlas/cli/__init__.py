@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 
 TableFile = Annotated[
-    Path, Argument(help="CSV or TSV (also .gz), xlsx, Parquet, .npy, SOM_PAK or ESOM.")
+    Path, Argument(help="CSV or TSV (also .gz), xlsx, ods, Parquet, .npy, SOM_PAK or ESOM.")
 ]
 Force = Annotated[bool, Option("--force", help="Overwrite earlier results.")]
 Separator = Annotated[
@@ -79,7 +79,9 @@ def fit(
     clusters: Annotated[
         int | None, Option(min=1, max=100, help="How many. Default: found.")
     ] = None,
-    method: Annotated[str, Option(help="Of clustering: kmeans, gmm, hdbscan or ward.")] = "kmeans",
+    method: Annotated[
+        str, Option(help="Of clustering: auto, kmeans, gmm, hdbscan, ward or average.")
+    ] = "auto",
     shape: Annotated[str, Option(metavar="ROWSxCOLS", help="Such as 20x15.")] = "auto",
     topology: Annotated[str, Option(help="hexagonal or rectangular.")] = "hexagonal",
     torus: Annotated[bool, Option("--torus", help="Join opposite edges.")] = False,

@@ -17,6 +17,7 @@ from somatlas.cli import folder, pictures, report, results
 from somatlas.cli.columns import read_target, select_features
 from somatlas.cli.console import say
 from somatlas.cli.features import IN_DAYS, Features, find_column, rows_where
+from somatlas.cli.partitions import partitions_of
 from somatlas.files import replacing
 from somatlas.plot import FORMATS
 from somatlas.tables import Options, Reading, Table
@@ -111,7 +112,7 @@ def predict(model: Path, table: Path, out: Path | None, force: bool, **reading: 
     source.require_readable(columns.values())
     for note in source.notes_on(columns.values()):
         say(note, sys.stderr)
-    rows = results.placed_rows(Features.of_all_rows(source, columns), saved)
+    rows = results.placed_rows(Features.of_all_rows(source, columns), saved, partitions_of(saved))
     if out is None:
         results.write_csv(rows, sys.stdout.buffer)
         sys.stdout.buffer.flush()
@@ -162,22 +163,30 @@ def _map_and_write(
         start = time.perf_counter()
         som, found = model.fit(features).som_, model.clustering_
         report.describe_map(model, features, time.perf_counter() - start)
-        report.describe_clusters(model, portraits := found.describe(features))
+        partitions = partitions_of(model)
+        regions = partitions.get("region")
+        # The map's own sums serve, unless they are of directions.
+        rows = features if som.map_.distance.directional else None
+        portraits = {name: each.describe(rows) for name, each in partitions.items()}
+        report.describe_clusters(model, regions, portraits["region" if regions else "cluster"])
         step("Writing the model and the tables")
         model.table_reading_ = features.table.memory(features.columns.values())
         model.save(draft / "model.som")
         known = som.labels_ if features.chosen.all() else None
-        for name, table in {
-            "rows": results.placed_rows(features, model, known),
-            "neurons": [results.neurons_table(som, found, targets)],
-            "clusters": [results.clusters_table(portraits, found, targets)],
-        }.items():
+        tables = {
+            "rows": results.placed_rows(features, model, partitions, known),
+            "neurons": [results.neurons_table(som, partitions, targets)],
+        } | {
+            f"{name}s": [results.clusters_table(name, portraits[name], each, targets)]
+            for name, each in partitions.items()
+        }
+        for name, table in tables.items():
             with replacing(draft / f"{name}.csv") as file:
                 results.write_csv(table, file)
         step("Drawing the figures and the explorer")
-        figures = pictures.draw(som, features, targets, found, draft, format, title)
-    tables = "rows.csv, neurons.csv, clusters.csv"
-    say(f"Wrote model.som, {tables}, {len(figures)} figures and map.html to {out}")
+        figures = pictures.draw(som, features, targets, regions or found, draft, format, title)
+    written = ", ".join(f"{name}.csv" for name in tables)
+    say(f"Wrote model.som, {written}, {len(figures)} figures and map.html to {out}")
     say(f"Open {out / 'map.html'} in a browser to explore the map.")
 
 

@@ -14,7 +14,7 @@ from somatlas.plot import FORMATS
 
 _FIGURES, _SUFFIXES = "|".join(plot.__all__), "|".join(FORMATS)
 _OURS = re.compile(
-    rf"model\.som|(rows|neurons|clusters)\.csv|map\.html|({_FIGURES})(_\d+)?\.({_SUFFIXES})"
+    rf"model\.som|(rows|neurons|clusters|regions)\.csv|map\.html|({_FIGURES})(_\d+)?\.({_SUFFIXES})"
 )
 
 

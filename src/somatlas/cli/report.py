@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Collection
 
 import numpy as np
 import polars as pl
 
-from somatlas import SOMClustering
+from somatlas import Clustering, SOMClustering
 from somatlas.cli.columns import Selection
 from somatlas.cli.console import say
 from somatlas.cli.features import Features
 from somatlas.tables import listed
 
 _MOSTLY_EMPTY = 0.8
-_NOTABLE = 0.5  # standard deviations, for a third feature to be worth naming
+_NOTABLE = 0.5  # standard deviations, for a further feature to be worth naming
+_MOST_DESCRIBED = 20
 
 
 def describe_table(selection: Selection, also_read: Collection[str]) -> None:
@@ -55,27 +57,52 @@ def describe_map(model: SOMClustering, features: Features, seconds: float) -> No
     say(f"Topographic error (TE): {som.history_['topographic_error'][-1]:.1%}")
 
 
-def describe_clusters(model: SOMClustering, portraits: pl.DataFrame) -> None:
-    """Print the clusters' sizes, and what sets each apart."""
-    sizes = [f"{size:,}" for size in np.bincount(model.labels_ + 1)[1:]]
-    _print_list(f"Rows in the {model.n_clusters_} clusters ({model.method})", sizes)
+def describe_clusters(
+    model: SOMClustering, regions: Clustering | None, portraits: pl.DataFrame
+) -> None:
+    """Print whether there are groups, and what sets each cluster or region apart."""
+    found, noun = regions or model.clustering_, "region" if regions else "cluster"
+    say(model.clustering_.verdict)
+    if regions:
+        say(f"To describe it, it is cut into {found.n_clusters} regions. The figures show those.")
+    noise, *sizes = np.bincount(found.labels + 1, minlength=found.n_clusters + 1)
+    if found.n_clusters > 1:
+        title = f"Rows in the {found.n_clusters} {noun}s ({found.method})"
+        _print_list(title, [f"{size:,}" for size in sizes])
+    if noise := noise - int((model.som_.labels_ < 0).sum()):
+        say(f"Rows that are noise, in no {noun} (-1): {noise:,}")
     if model.n_clusters is None:
-        option = "--method kmeans " * (model.method == "hdbscan") + "--clusters N"
+        option = "--method auto --clusters N" if model.method == "hdbscan" else "--clusters N"
         say(f"The number of clusters was found automatically; {option} asks for another.")
-    if model.n_clusters_ > 1:
-        say("What sets each apart, in standard deviations from the mean of all rows:")
-        for cluster in range(model.n_clusters_):
-            _print_list(
-                f"  Cluster {cluster}", _traits(portraits.filter(cluster=cluster)), indent=4
-            )
+    if found.n_clusters > 1:
+        say(f"What sets each apart: its mean, and in brackets those of the other {noun}s")
+        for number in range(min(found.n_clusters, _MOST_DESCRIBED)):
+            traits = _traits(portraits.filter(cluster=number))
+            _print_list(f"  {noun.capitalize()} {number}", traits, indent=4)
+    if found.n_clusters > _MOST_DESCRIBED:
+        say("  clusters.csv has the means of all.")
 
 
 def _traits(portrait: pl.DataFrame) -> list[str]:
-    """Return the two or three features in which a cluster differs most, with their shifts."""
-    shifts = [row for row in portrait["feature", "shift"].rows() if np.isfinite(row[1])]
-    shifts.sort(key=lambda row: -abs(row[1]))
-    chosen = shifts[:2] + [row for row in shifts[2:3] if abs(row[1]) >= _NOTABLE]
-    return [f"{name} {shift:+z.1f}" for name, shift in chosen]
+    """Return the two or three features in which a cluster differs most from the others."""
+    traits = []
+    for place, row in enumerate(portrait.drop_nulls().head(3).iter_rows(named=True)):
+        if place and row["separation"] < _NOTABLE:
+            break
+        values = [row[key] for key in ("mean", "others_low", "others_high")]
+        mean, low, high = _rounded(values, row["std"])
+        traits.append(f"{row['feature']} {mean} ({low if low == high else f'{low} to {high}'})")
+    return traits
+
+
+def _rounded(values: list[float], deviation: float) -> list[str]:
+    """Return the `values` with enough digits to tell the first from the others."""
+    nearest = min(abs(values[0] - other) for other in values[1:])
+    step = max(min(nearest, abs(values[0])) or nearest, deviation, nearest / 100) or 1
+    decimals = 1 - math.floor(math.log10(step))
+    if abs(decimals) > 9:
+        return [f"{value:.4g}" for value in values]
+    return [f"{value:z.{max(decimals, 0)}f}" for value in values]
 
 
 def _print_list(title: str, items: list[str], indent: int = 2) -> None:

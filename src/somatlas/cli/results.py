@@ -19,7 +19,9 @@ from somatlas.tables import FORMULA, GROUPING, Column
 _NUMBER = r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
 
 
-def placed_rows(features: Features, model: Any, labels: Any = None) -> Iterator[pl.DataFrame]:
+def placed_rows(
+    features: Features, model: Any, partitions: dict[str, Clustering], labels: Any = None
+) -> Iterator[pl.DataFrame]:
     """Yield the user's rows with their place and the model's answers; without a place it is -1.
 
     `labels` are the neurons of all rows, if they are known already. If most rows lie off the map,
@@ -35,7 +37,8 @@ def placed_rows(features: Features, model: Any, labels: Any = None) -> Iterator[
         else:
             known = None if labels is None else labels[start : start + len(X)]
             neurons, distances, off_map, furthest = som.place(X, known)
-            added = _places(som, neurons, getattr(model, "clustering_", None))
+            added = _places(som, neurons)
+            added |= {name: each.predict(X, neurons) for name, each in partitions.items()}
             added |= {"distance": distances, **answers(model, X, neurons)}
             added["off_map"] = pl.Series(off_map).scatter(np.flatnonzero(neurons < 0), None)
             n_placed += int((neurons >= 0).sum())
@@ -60,10 +63,13 @@ def _with_points(column: Column, cells: pl.Series) -> pl.Series:
     return cells.zip_with(cells.str.contains(r"[\p{L}&&[^eE]]").fill_null(True), pointed)
 
 
-def neurons_table(som: SOM, clustering: Clustering, targets: dict[str, pl.Series]) -> pl.DataFrame:
+def neurons_table(
+    som: SOM, partitions: dict[str, Clustering], targets: dict[str, pl.Series]
+) -> pl.DataFrame:
     """Return each neuron's place, cluster, rows and targets, then its prototype."""
     names, n_neurons = som.map_.schema.names, som.grid_.n_neurons
-    added = _places(som, np.arange(n_neurons), clustering)
+    added = _places(som, np.arange(n_neurons))
+    added |= {name: each.neuron_labels.ravel() for name, each in partitions.items()}
     added |= {"hits": som.build_map("hit").ravel(), "u_matrix": som.build_map("distance").ravel()}
     for name, target in targets.items():
         if _holds_labels(target):
@@ -75,11 +81,15 @@ def neurons_table(som: SOM, clustering: Clustering, targets: dict[str, pl.Series
 
 
 def clusters_table(
-    portraits: pl.DataFrame, clustering: Clustering, targets: dict[str, pl.Series]
+    title: str, portraits: pl.DataFrame, clustering: Clustering, targets: dict[str, pl.Series]
 ) -> pl.DataFrame:
-    """Return each cluster's number of rows and targets, then its mean of every feature."""
-    numbers = range(clustering.n_clusters)
-    added: dict[str, Any] = {"cluster": numbers, "rows": np.bincount(clustering.labels + 1)[1:]}
+    """Return each cluster's number of rows and targets, then its mean of every feature.
+
+    Rows that are in no cluster get a last line, numbered -1.
+    """
+    noise, *sizes = np.bincount(clustering.labels + 1, minlength=clustering.n_clusters + 1)
+    numbers = [*range(clustering.n_clusters), *([-1] if noise else [])]
+    added: dict[str, Any] = {title: numbers, "rows": [*sizes, noise][: len(numbers)]}
     for name, target in targets.items():
         y, labelled = pl.col("y"), _holds_labels(target)
         rows = pl.DataFrame({"cluster": clustering.labels, "y": target}).drop_nulls()
@@ -87,7 +97,10 @@ def clusters_table(
             rows.group_by("cluster").agg(y.mode().sort().first() if labelled else y.mean()).rows()
         )
         added[f"{'majority' if labelled else 'mean'}_{name}"] = [*map(typical.get, numbers)]
-    means = dict(portraits.group_by("feature", maintain_order=True).agg("mean").rows())
+    found = dict(portraits.group_by("feature").agg("mean").rows())
+    means = {
+        name: [*found.get(name, []), None][: len(numbers)] for name in clustering.som.schema.names
+    }
     return pl.DataFrame([*_clear_of(list(means), added), *_clear_of([], means)])
 
 
@@ -123,12 +136,9 @@ def _majority(som: SOM, target: pl.Series) -> Any:
     return [None if code is None else target.dtype.categories[int(code)] for code in winners]
 
 
-def _places(som: SOM, neurons: Any, clustering: Clustering | None) -> dict[str, Any]:
+def _places(som: SOM, neurons: Any) -> dict[str, Any]:
     x, y = np.vstack([som.grid_.positions, [np.nan, np.nan]])[neurons].T
-    places = {"neuron": neurons, "som_x": x, "som_y": y}
-    if clustering is not None:
-        places["cluster"] = np.append(clustering.neuron_labels, -1)[neurons]
-    return places
+    return {"neuron": neurons, "som_x": x, "som_y": y}
 
 
 def _clear_of(names: list[str], added: dict[str, Any]) -> list[pl.Series]:

@@ -76,6 +76,17 @@ def data_limits(rows: Rows, bounds: Bounds, seen: Bounds | None = None) -> Bound
     return _limits_of(rows, columns, bulk.at(distances))
 
 
+def no_limits(n_features: int) -> Bounds:
+    """Return a range that holds every value."""
+    return Bounds(*torch.from_numpy(np.outer([-np.inf, np.inf], np.ones(n_features))))
+
+
+def limits_beyond(seen: Bounds) -> Bounds:
+    """Return the range outside which a new value is a gross outlier to a map that has `seen`."""
+    bulk = _bulk_of_range(_as_array(seen))
+    return Bounds(*torch.from_numpy(bulk.at(bulk.fence)))
+
+
 def _limits_of(rows: Rows, columns: Indices, ends: Floats) -> Bounds:
     """Return a range with these (2, columns) `ends`, and none in the other columns."""
     limits = np.outer([-np.inf, np.inf], np.ones(rows.n_features))

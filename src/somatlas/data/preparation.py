@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from somatlas.data.devices import CPU
-from somatlas.data.gross_outliers import data_limits
+from somatlas.data.gross_outliers import data_limits, no_limits
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
 from somatlas.data.spreads import FAR_APART, column_spreads, imbalance
@@ -28,6 +28,7 @@ class TrainingData:
     distance: Distance  # with the schema's scaling, on the rows' device
     bounds: Bounds  # of the rows as the distance prepares them
     gross_outliers: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    fences: Bounds | None = None  # see `FittedMap`
 
 
 def learn_scaling(
@@ -50,7 +51,7 @@ def learn_scaling(
         scale = _suitable_scale(found, unscaled) if scale == "auto" else scale
         distance = kind(Scaling(weights, *fit_scale(scale, found.rows, found.bounds)))
         schema = replace(schema, scaling=distance.scaling.to(CPU), scale=scale)
-        data = TrainingData(found.rows, schema, distance, found.bounds, found.outside)
+        data = TrainingData(found.rows, schema, distance, found.bounds, found.outside, found.fences)
         if kind.directional:
             prepared = apply_scaling(found.rows, schema, distance)
             data = replace(data, rows=prepared.rows, bounds=prepared.bounds)
@@ -70,7 +71,7 @@ def apply_scaling(
     found = scan(prepared_for(distance, rows).resident(), deciding)
     if drop_outliers and found.rows.count.active:
         found = _without_gross_outliers(found, deciding, seen)
-    return TrainingData(found.rows, schema, distance, found.bounds, found.outside)
+    return TrainingData(found.rows, schema, distance, found.bounds, found.outside, found.fences)
 
 
 def prepared_for(distance: Distance, rows: Rows) -> Rows:
@@ -85,11 +86,11 @@ def _without_gross_outliers(found: Scan, deciding: Tensor, seen: Bounds | None =
     clean = scan(found.rows, deciding, limits)
     enough = clean.rows.count.mass >= (1 - _MOST_LEFT_OUT) * found.rows.count.mass
     if seen is not None or (enough and not clean.bounds.empty.any()):
-        return clean
+        return clean._replace(fences=limits.to(CPU))
     if found.rows.prepare is not None:  # hiding one cell would not undo its effect on a direction
         return found
     masked = found.rows.changed(hide=limits.excludes, gaps=True)
-    return scan(masked, deciding)._replace(outside=clean.outside)
+    return scan(masked, deciding)._replace(outside=clean.outside, fences=no_limits(len(deciding)))
 
 
 def _suitable_scale(found: Scan, unscaled: Distance) -> str | None:

@@ -54,6 +54,7 @@ class Scan(NamedTuple):
     rows: Rows  # now knowing whether they have gaps, and with weight 0 where they take no part
     bounds: Bounds  # of those that do
     outside: Indices  # the rows that have a value outside the limits
+    fences: Bounds | None = None  # see `FittedMap`
 
 
 def scan(rows: Rows, deciding: Tensor, limits: Bounds | None = None) -> Scan:

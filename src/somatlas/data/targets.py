@@ -45,13 +45,13 @@ def read_targets(y: Any, count: int) -> Floats:
     return values[:, 0] if one_column else values
 
 
-def read_labels(y: Any, count: int) -> tuple[NDArray[Any], Indices]:
+def read_labels(y: Any, count: int, name: str = "y") -> tuple[NDArray[Any], Indices]:
     """Return the distinct labels in order, and each row's place among them; -1 if it has none."""
     values = as_array(y)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
-        raise ValueError(f"y must be one column of labels, got shape {values.shape}.")
-    _require_length(values, count)
+        raise ValueError(f"{name} must be one column of labels, got shape {values.shape}.")
+    _require_length(values, count, name)
     if isinstance(y, np.ma.MaskedArray):  # read apart from its gaps, a label keeps its type
         codes, shown = np.full(count, -1, np.int64), y.compressed()
         classes, codes[~np.ma.getmaskarray(y).ravel()] = read_labels(np.asarray(shown), len(shown))
@@ -82,11 +82,11 @@ def _sort_key(label: Any) -> tuple[str, Any]:
     return ("" if isinstance(label, int | float | np.number) else type(label).__name__), label
 
 
-def _require_length(values: NDArray[Any], count: int) -> None:
+def _require_length(values: NDArray[Any], count: int, name: str = "y") -> None:
     if len(values) != count:
         raise ValueError(
-            f"y has {len(values):,} rows, but the rows that it describes number {count:,}. "
-            "Pass X and y of the same length."
+            f"{name} has {len(values):,} rows, but the rows that it describes number {count:,}. "
+            f"Pass X and {name} of the same length."
         )
 
 

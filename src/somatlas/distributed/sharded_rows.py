@@ -27,8 +27,8 @@ class ShardedRows(Rows):
 
     @property
     def count(self) -> Count:
-        active, mass, whole = zip(*self._counts, strict=True)
-        return Count(sum(active), sum(mass), all(whole))
+        active, mass, squares, whole = zip(*self._counts, strict=True)
+        return Count(sum(active), sum(mass), sum(squares), all(whole))
 
     @property
     def local_share(self) -> float:
@@ -48,7 +48,7 @@ class ShardedRows(Rows):
         starts = masses.cumsum() - masses
         by_rank = np.split(places, places.searchsorted(starts[1:]))
         own = by_rank[rank] - starts[rank] if masses[rank] else places[:0]
-        counts = [Count(len(part), len(part)) for part in by_rank]
+        counts = [Count.of(len(part), None) for part in by_rank]
         return ShardedRows(self._local.at(own), self._ranks, counts)
 
     def at_hand(self) -> Rows:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from sklearn.base import ClusterMixin
 
-from somatlas.analysis.clustering import Clustering
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.stream import read_in_order
 from somatlas.estimators.meta import MetaEstimator
 from somatlas.estimators.som import SOM
@@ -21,12 +21,13 @@ class SOMClustering(ClusterMixin, MetaEstimator):  # type: ignore[misc]
     Parameters
     ----------
     som : SOM, optional
-        The map to clone and fit. The default is ``SOM()``.
-    method : {"kmeans", "gmm", "hdbscan", "ward"}, default="kmeans"
+        The map to clone and fit. The default is ``SOM("clusters", sigma_final=0.5)``.
+    method : {"auto", "kmeans", "gmm", "hdbscan", "ward", "average"}, default="auto"
     n_clusters : int, optional
     feature_space : {"weights", "positions", "combined"}, default="weights"
     weighting : {"hits", "equal"}, default="hits"
-        These four are as in `SOM.cluster`.
+    max_clusters : int, optional
+        These five are as in `SOM.cluster`.
 
     Attributes
     ----------
@@ -41,61 +42,67 @@ class SOMClustering(ClusterMixin, MetaEstimator):  # type: ignore[misc]
     """
 
     clustering_: Clustering
+    _default_map: ClassVar[dict[str, Any]] = {"shape": "clusters", "sigma_final": 0.5}
 
     def __init__(
         self,
         som: SOM | None = None,
-        method: str = "kmeans",
+        method: str = "auto",
         n_clusters: int | None = None,
         *,
         feature_space: str = "weights",
         weighting: str = "hits",
+        max_clusters: int | None = None,
     ) -> None:
         self.som = som
         self.method = method
         self.n_clusters = n_clusters
         self.feature_space = feature_space
         self.weighting = weighting
+        self.max_clusters = max_clusters
 
     @property
     def labels_(self) -> Indices:
-        """The cluster of each training row; -1 for noise and for a row without a BMU.
+        """The cluster of each training row; -1 for noise, gross outliers and rows without a BMU.
 
         After a fit on a stream that shuffles, reading it is an error: call `predict`.
         """
         return self.clustering_.labels
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the map to `X` and cluster it.
 
         Parameters
         ----------
         X : table of shape (n, d)
         y : ignored
+        sample_weight : array of shape (n,), optional
 
         Returns
         -------
         self
         """
-        som = self._new_map().fit(X)
-        found = som.cluster(self.method, self.n_clusters, self.feature_space, self.weighting)
+        som = self._new_map().fit(X, sample_weight=sample_weight)
+        how = self.method, self.n_clusters, self.feature_space, self.weighting
+        found = som.cluster(*how, max_clusters=self.max_clusters)
         self.__restore_state__({"map": som, "clustering": found})
         return self
 
-    def fit_predict(self, X: Any, y: Any = None) -> Any:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the cluster of each row.
 
         Parameters
         ----------
         X : table of shape (n, d)
         y : ignored
+        sample_weight : array of shape (n,), optional
 
         Returns
         -------
         array of shape (n,)
         """
         table = read_in_order(X, "the result of fit_predict", repeatedly=True)
-        return table.result(torch.from_numpy(self.fit(table).labels_.copy()))
+        return table.result(torch.from_numpy(self.fit(table, None, sample_weight).labels_.copy()))
 
     @own_threads()
     def predict(self, X: Any) -> Any:

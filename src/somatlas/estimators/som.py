@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from somatlas.analysis import errors, maps, off_map, projection, retrieval
-from somatlas.analysis.clustering import MAX_CLUSTERS, ClusterFinder, Clustering
+from somatlas.analysis.clustering.finder import ClusterFinder
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.analysis.quality import quality
 from somatlas.data.chunks import is_stream
 from somatlas.data.devices import CPU, as_tensor
@@ -52,9 +53,10 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    shape : (int, int) or "auto", default="auto"
+    shape : (int, int), "auto" or "clusters", default="auto"
         Rows and columns, up to 1,000,000 neurons. "auto" takes about ``5 sqrt(n)`` neurons (at
         most 10,000), with sides in the ratio of the two leading principal deviations (at most 3).
+        "clusters" suits `cluster`: a neuron for every two rows if that is more, and at most 1,200.
     topology : {"rectangular", "hexagonal"}, default="rectangular"
         The shape of the cells.
     pbc : bool, default=False
@@ -621,7 +623,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def cluster(
         self,
-        method: str = "kmeans",
+        method: str = "auto",
         n_clusters: int | None = None,
         feature_space: str = "weights",
         weighting: str = "hits",
@@ -631,25 +633,27 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        method : {"kmeans", "gmm", "hdbscan", "ward"}, default="kmeans"
-            "ward" merges only along the grid, so each cluster is one region. "hdbscan" finds
-            clusters of any shape, and their number.
+        method : {"auto", "kmeans", "gmm", "hdbscan", "ward", "average"}, default="auto"
+            "auto" finds the groups that a gap or a valley keeps apart, of any shape and size.
+            "ward" merges only along the grid, so each cluster is one region. "average" is average
+            linkage of the neurons' means.
         n_clusters : int, optional
-            By default the clearest number from 2 to ``max_clusters=12``.
+            By default it is the number of those groups, which may be 1.
         feature_space : {"weights", "positions", "combined"}, default="weights"
             Cluster neurons by the scaled mean of their rows, by their place on the grid, or both.
         weighting : {"hits", "equal"}, default="hits"
             Count neurons by their rows, or alike, which gives rare populations more say.
-            "hdbscan" always counts them alike.
+            "hdbscan" and "average" always count them alike.
         **options
             `max_clusters`, `random_state` (default 0), and parameters of scikit-learn's `KMeans`,
-            `GaussianMixture` or `HDBSCAN`.
+            `GaussianMixture` or `HDBSCAN`. With such a parameter, or another `feature_space` or
+            `weighting`, "auto" means "kmeans".
 
         Returns
         -------
         Clustering
         """
-        most = options.pop("max_clusters", MAX_CLUSTERS)
+        most = options.pop("max_clusters", None)
         finder = ClusterFinder(self.map_, feature_space, weighting, **options)
         return finder.cluster(method, n_clusters, most)
 

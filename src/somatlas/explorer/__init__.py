@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from typing import TYPE_CHECKING, Any
 
-from somatlas.analysis.clustering import Clustering
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.parameters import Parameters
 from somatlas.files import PathLike, replacing
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from somatlas.analysis import maps
-from somatlas.analysis.clustering import Clustering, clusters_of
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.targets import (
     as_array,
     is_categorical,
@@ -85,7 +85,7 @@ def gather(som: SOM, X: Any, y: Any, clustering: Clustering, max_rows: int) -> C
         _add_deviations(content, labels, column)
     count = min(max_rows, max(_ROW_VALUES // (len(names) + len(targets) + 3), 1), len(labels))
     if count:
-        _add_rows(content, placed, count, names, clusters, targets)
+        _add_rows(content, placed, count, names, clustering, targets)
     else:
         content.notes.append(
             "The rows are left out of this page; neurons are compared by their prototypes."
@@ -116,7 +116,7 @@ def _add_rows(
     placed: PlacedRows,
     count: int,
     names: list[str],
-    clusters: Indices,
+    clustering: Clustering,
     targets: list[tuple[str, NDArray[Any]]],
 ) -> None:
     table, labels = placed.table, placed.neurons
@@ -133,6 +133,6 @@ def _add_rows(
     if index.dtype.kind not in "iu" or np.abs(index).max() >= 2**31:
         index = np.array([str(label) for label in index])
     content.columns = [("row", index), ("neuron", labels[rows])]
-    content.columns.append(("cluster", clusters_of(clusters, labels[rows])))
+    content.columns.append(("cluster", as_array(clustering.predict(table, labels))[rows]))
     content.columns += ((name, values[rows]) for name, values in targets)
     content.columns += zip(names, as_array(table.values[rows]).astype(np.float64).T, strict=True)

@@ -11,13 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from somatlas.analysis.clustering import MAX_CLUSTERS, ClusterFinder, Clustering
+from somatlas.analysis.clustering.finder import ClusterFinder
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.grid import Floats
 from somatlas.plot import canvas
 from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.inputs import Model, clustering_of, fitted_map
 from somatlas.plot.maps import cluster_map
 
+ELBOW_CLUSTERS = 12
 _CHART = (4.8, 3.4)
 
 
@@ -52,7 +54,7 @@ def elbow(
     som: Model,
     method: str = "kmeans",
     *,
-    max_clusters: int = MAX_CLUSTERS,
+    max_clusters: int = ELBOW_CLUSTERS,
     feature_space: str = "weights",
     weighting: str = "hits",
     ax: Any = None,
@@ -115,8 +117,8 @@ def compare_clusterings(
 ) -> Any:
     """Draw clusterings side by side with their scores: a list, or a dict by title.
 
-    By default these are the four methods, with the number of clusters that k-means finds,
-    or that a SOMClustering has.
+    By default these are the default clustering, or a SOMClustering's own, and three other methods
+    with as many clusters.
     """
     model, som = som, fitted_map(som)
     if clusterings is None:
@@ -156,10 +158,10 @@ def compare_clusterings(
 
 
 def all_methods(finder: ClusterFinder, first: Clustering) -> list[Clustering]:
-    """Return `first`, and each other method's clustering into as many clusters."""
+    """Return `first`, and three other methods' clusterings into as many clusters."""
     count = max(first.n_clusters, 1)
-    others = (method for method in ("kmeans", "gmm", "ward", "hdbscan") if method != first.method)
-    return [first, *(finder.cluster(m, None if m == "hdbscan" else count) for m in others)]
+    others = [method for method in ("auto", "kmeans", "ward", "average") if method != first.method]
+    return [first, *(finder.cluster(method, count) for method in others[:3])]
 
 
 def _curve(ax: Axes, x: Any, y: Any, style: dict[str, Any]) -> Line2D:

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from somatlas.analysis import maps
-from somatlas.analysis.cluster_scores import pieces
+from somatlas.analysis.clustering.scores import pieces
 from somatlas.data.targets import read_labels, target_names
 from somatlas.grid import Floats, Grid, Indices
 from somatlas.plot import canvas

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from somatlas.analysis.clustering import ClusterFinder, Clustering
+from somatlas.analysis.clustering.finder import ClusterFinder
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.parameters import Parameters
 from somatlas.data.targets import (
     as_array,
@@ -121,6 +122,7 @@ def _figures(
         yield figure(maps.cluster_map, found)
     if 2 <= found.n_clusters <= canvas.MOST_CLASSES:
         yield figure(charts.silhouette, found)
-        method = "ward" if found.method == "hdbscan" else found.method
-        yield "elbow", partial(charts.draw_elbow, finder.inertias(method), method)
+        method = "ward" if found.method in ("auto", "hdbscan") else found.method
+        inertias = finder.inertias(method, max(charts.ELBOW_CLUSTERS, found.n_clusters + 3))
+        yield "elbow", partial(charts.draw_elbow, inertias, method)
         yield figure(charts.compare_clusterings, charts.all_methods(finder, found))

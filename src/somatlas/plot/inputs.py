@@ -8,7 +8,8 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from somatlas.analysis import maps
-from somatlas.analysis.clustering import ClusterFinder, Clustering
+from somatlas.analysis.clustering.finder import ClusterFinder
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.stream import read_in_order
 from somatlas.data.table import as_table
 from somatlas.data.targets import as_array, read_targets

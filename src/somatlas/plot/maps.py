@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from somatlas.analysis import maps
-from somatlas.analysis.clustering import Clustering
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.targets import target_names
 from somatlas.estimators.som import SOM
 from somatlas.plot import canvas

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 
-from somatlas.analysis.clustering import Clustering
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.stream import read_in_order
 from somatlas.data.table import as_table
 from somatlas.data.targets import as_array, is_categorical, target_names

@@ -75,6 +75,13 @@ class Search(ABC):
         values, weights, errors = table.split([values.shape[1], weights.shape[1], 3], dim=1)
         return NeuronSums(values, weights, *errors.unbind(dim=1))
 
+    def squares(self, chunk: Chunk, matches: Matches) -> Tensor:
+        """Return each neuron's weighted sum of ``(x - w)^2``, feature by feature."""
+        best = matches.best.clamp(min=0)
+        terms = (chunk.values - self.prototypes[best]).square_().nan_to_num_(0.0)
+        terms *= _row_weights(chunk, matches)[:, None]
+        return add_by_neuron(terms, best, len(self.prototypes))
+
     def costs(self, rows: Tensor, gaps: bool, neurons: Tensor | None = None) -> Tensor:
         """Return each row's exact cost for its `neurons` (default: all), in bounded blocks."""
         width = len(self.prototypes) if neurons is None else neurons.shape[1]
@@ -109,10 +116,13 @@ def error_terms(grid: Grid, chunk: Chunk, matches: Matches) -> tuple[Tensor, Ten
         adjacent = kept_on(grid.adjacent, torn.device).index_select(0, matches.best.clamp(min=0))
         torn &= (adjacent != matches.second[:, None]).all(dim=1)
     distance = matches.distances.nan_to_num(0.0)
+    terms = torch.stack([torch.ones_like(distance), distance, torn], dim=1)
+    return terms, _row_weights(chunk, matches)
+
+
+def _row_weights(chunk: Chunk, matches: Matches) -> Tensor:
     weights = (matches.best >= 0).double()
-    if chunk.weights is not None:
-        weights *= chunk.weights
-    return torch.stack([torch.ones_like(distance), distance, torn], dim=1), weights
+    return weights if chunk.weights is None else weights.mul_(chunk.weights)
 
 
 def error_sums(grid: Grid, chunk: Chunk, matches: Matches) -> Tensor:

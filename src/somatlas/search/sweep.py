@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -33,20 +33,40 @@ def neuron_sums(
     advance: Callable[[int], None] = lambda pairs: None,
 ) -> NeuronSums:
     """Return the per-neuron sums of `rows`, writing their BMUs to `labels` if it is given."""
-    gaps, n_neurons = rows.gaps is not False, search.grid.n_neurons
+    return NeuronSums(*_add_up(search, rows, labels, advance, squares=False))
 
-    def add_up(chunk: Chunk) -> tuple[NeuronSums, int]:
+
+def sums_and_scatter(
+    search: Search, rows: Rows, labels: Tensor, advance: Callable[[int], None]
+) -> tuple[NeuronSums, Tensor]:
+    """Return `neuron_sums`, and each neuron's squared differences from the mean of its rows."""
+    *fields, squares = _add_up(search, rows, labels, advance, squares=True)
+    sums = NeuronSums(*fields)
+    # Squares were taken about the prototypes, so that a large offset costs no digits.
+    offsets = (sums.values / sums.weights).sub_(search.prototypes).square_().mul_(sums.weights)
+    return sums, squares.sub_(offsets.nan_to_num_(0.0)).clamp_(min=0)
+
+
+def _add_up(
+    search: Search, rows: Rows, labels: Tensor | None, advance: Callable[[int], None], squares: bool
+) -> list[Tensor]:
+    """Return the fields of `NeuronSums`, and after them the `squares` if asked."""
+    gaps, n_neurons = rows.gaps is not False, search.grid.n_neurons
+    shapes = NeuronSums.shapes(n_neurons, rows.n_features, gaps)
+
+    def add_up(chunk: Chunk) -> tuple[Sequence[Tensor], int]:
         matches = search.match(chunk, second=True)
         if labels is not None:
             labels[chunk.span].copy_(matches.best)
-        return search.sums(chunk, matches, gaps), len(chunk.values)
+        sums = search.sums(chunk, matches, gaps)
+        return (*sums, search.squares(chunk, matches)) if squares else sums, len(chunk.values)
 
-    def parts() -> Iterator[NeuronSums]:
+    def parts() -> Iterator[Sequence[Tensor]]:
         for sums, count in rows.map(add_up, chunk_size(search, rows)):
             advance(count * n_neurons)
             yield sums
 
-    return NeuronSums(*rows.total(parts(), NeuronSums.shapes(n_neurons, rows.n_features, gaps)))
+    return rows.total(parts(), [*shapes, shapes[0]] if squares else shapes)
 
 
 def best_neurons(search: Search, rows: Rows) -> Tensor:

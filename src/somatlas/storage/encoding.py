@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from somatlas.analysis.clustering import Clustering
+from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.targets import as_array
 from somatlas.storage.descriptions import build, describe
 from somatlas.storage.labels import LABEL_BUILDERS, take_apart

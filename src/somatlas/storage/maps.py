@@ -34,6 +34,9 @@ def map_to_fields(fitted: FittedMap) -> dict[str, Any]:
         "scale": schema.scale,
         "totals": torch.cat([stats.values, stats.weights], dim=1),
         "hits": stats.hits,
+        "scatter": stats.scatter,
+        "row_weight": stats.row_weight,
+        "fences": None if fitted.fences is None else torch.stack(fitted.fences),
         "low": stats.bounds.low,
         "high": stats.bounds.high,
     } | {key: getattr(fitted, key) for key in _AS_THEY_ARE}
@@ -49,6 +52,12 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
         read_codebook(fields["codebook"], "the codebook"),
         Scaling(weights, origin, unit),
     )
+    # Format 1 has neither of these, and no row_weight.
+    scatter, fences = (
+        None if fields.get(key) is None else torch.from_numpy(fields[key])
+        for key in ("scatter", "fences")
+    )
+    sums = totals[:, : len(unit)], totals[:, len(unit) :], hits
     named = fields["feature_names"] is not None
     columns = fields["feature_names" if named else "column_labels"]
     return FittedMap(
@@ -56,7 +65,8 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
         Schema(scaling, None if columns is None else tuple(columns), named, fields["scale"]),
         DISTANCES[fields["metric"]](scaling),
         codebook,
-        NeuronStats(totals[:, : len(unit)], totals[:, len(unit) :], hits, Bounds(low, high)),
+        NeuronStats(*sums, Bounds(low, high), scatter, fields.get("row_weight", 1.0)),
+        fences=None if fences is None else Bounds(*fences),
         stopped_by=fields.get("stopped_by"),
         **{key: fields[key] for key in _AS_THEY_ARE},
     )

@@ -53,7 +53,7 @@ def start(
 
     The start counts as a batch, or one row alone would draw every prototype onto itself.
     """
-    rows, bounds, _ = scan(rows, distance.scaling.weights > 0)
+    rows, bounds, *_ = scan(rows, distance.scaling.weights > 0)
     data = TrainingData(rows, Schema(distance.scaling), distance, bounds)
     principal = principal_components(data, rows)
     prototypes = initial_prototypes("pca", grid, data, principal, settings.generator())

@@ -14,17 +14,18 @@ from somatlas.training.principal import Principal
 
 INITS = ("pca", "random", "sample")
 _AUTO_NEURONS = (4, 10_000)
+_CLUSTERING_NEURONS = 1200
 _LONGEST_RATIO = 3.0
 
 
-def auto_neurons(n_rows: int) -> float:
-    """Return ``5 sqrt(n)``, within sensible bounds."""
-    return min(max(5 * math.sqrt(n_rows), _AUTO_NEURONS[0]), _AUTO_NEURONS[1])
+def auto_neurons(n_rows: int, for_clusters: bool = False) -> float:
+    """Return ``5 sqrt(n)``, within sensible bounds; or as many as clustering can use."""
+    usual = min(max(5 * math.sqrt(n_rows), _AUTO_NEURONS[0]), _AUTO_NEURONS[1])
+    return min(max(usual, n_rows / 2), _CLUSTERING_NEURONS) if for_clusters else usual
 
 
-def auto_shape(n_rows: int, principal: Principal, topology: str, pbc: bool) -> tuple[int, int]:
-    """Return about `auto_neurons`, with sides in the ratio of the leading deviations."""
-    neurons = auto_neurons(n_rows)
+def auto_shape(neurons: float, principal: Principal, topology: str, pbc: bool) -> tuple[int, int]:
+    """Return about so many `neurons`, with sides in the ratio of the leading deviations."""
     first, second = principal.deviations
     ratio = first / max(second, first / _LONGEST_RATIO) if first else 1.0
     step = 2 if topology == "hexagonal" and pbc else 1

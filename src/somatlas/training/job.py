@@ -40,7 +40,11 @@ class Job(NamedTuple):
         grid = old.grid if old else None if settings.growth else settings.grid
         work = None  # the step rules take a few rows at a time, which no GPU repays
         if settings.algorithm == "batch" and settings.search_backend == "auto":
-            n_neurons = grid.n_neurons if grid else round(auto_neurons(len(table.values)))
+            n_neurons = (
+                grid.n_neurons
+                if grid
+                else round(auto_neurons(len(table.values), settings.sized_for_clusters))
+            )
             work = Work(n_neurons, passes=(settings.n_epochs or 2) + 1)
         rows = open_rows(table, params["device"], sample_weight, work, all_zero)
         require_backend(

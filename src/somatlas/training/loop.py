@@ -21,10 +21,10 @@ from somatlas.history import Record, make_history, make_record
 from somatlas.neuron_stats import NeuronStats
 from somatlas.resources import own_threads
 from somatlas.search.chooser import choose_search
-from somatlas.search.contract import NeuronSums, Search
-from somatlas.search.sweep import neuron_sums
+from somatlas.search.contract import Search
+from somatlas.search.sweep import neuron_sums, sums_and_scatter
 from somatlas.training.growth import GrowingTrainer
-from somatlas.training.initialization import auto_shape
+from somatlas.training.initialization import auto_neurons, auto_shape
 from somatlas.training.job import Job, require_room
 from somatlas.training.plan import SAMPLE_FROM_ROWS
 from somatlas.training.principal import EXACT_FEATURES, Principal, principal_components
@@ -74,8 +74,8 @@ def train_from(settings: Settings, data: TrainingData, principal: Principal) -> 
             records.append(record)
         trainer.prototypes, grid = rows.agree_on(trainer.prototypes), trainer.grid
         search = trainer.search(grid, len(rows))
-        sums, labels = _label(search, rows, progress)
-    records.append(make_record(grid, sums.errors(), rows.count.active, trainer.sigma, trainer.rate))
+        stats, labels, errors = _label(search, data, progress)
+    records.append(make_record(grid, errors, rows.count.active, trainer.sigma, trainer.rate))
     if not stopped:
         _report(settings, records[-1])
     return FittedMap(
@@ -83,10 +83,11 @@ def train_from(settings: Settings, data: TrainingData, principal: Principal) -> 
         data.schema,
         type(data.distance)(data.schema.scaling),
         as_codebook(search.prototypes, grid, data.distance),
-        NeuronStats.of(sums, data.bounds).to(CPU),
+        stats.to(CPU),
         labels,
         make_history(records),
         data.gross_outliers,
+        data.fences,
         in_order=rows.table.in_order(),
         sigma_final=trainer.chosen_sigma,
         stopped_by=trainer.stopped_by or ("callback" if stopped else None),
@@ -101,7 +102,8 @@ def blend(job: Job, old: FittedMap, forgetting: float) -> FittedMap:
     drop_outliers = settings.drops_outliers and old.stats.hits.sum().item() >= FEWEST_ROWS
     data = apply_scaling(rows, schema, distance, drop_outliers, old.stats.bounds)
     rows, stats = data.rows, old.stats.to(rows.device).faded(1 - forgetting)
-    old = replace(old, gross_outliers=data.gross_outliers, in_order=rows.table.in_order())
+    old = replace(old, gross_outliers=data.gross_outliers, fences=data.fences)
+    old = replace(old, in_order=rows.table.in_order())
     sigma = settings.sigma_on(grid, old.sigma_final).per_epoch(1).item()
     around = Neighborhood(grid, settings.kernel, sigma)
     with closing(Progress(settings.verbose)) as progress:
@@ -109,19 +111,19 @@ def blend(job: Job, old: FittedMap, forgetting: float) -> FittedMap:
         search_class = choose_search(settings.search_backend, distance, rows, progress.total, 2)
         search = search_class(grid, distance, prototypes, len(rows))
         if not rows.count.active:
-            return replace(old, labels=_label(search, rows, progress)[1])
+            return replace(old, labels=_label(search, data, progress)[1])
         sums = neuron_sums(search, rows, advance=progress.advance)
         gathered = smooth(around, stats.values[:, :0], stats.weights).magnitudes
         rule = partial(blend_rule, gathered, sums.hits.sum().item() / rows.count.active)
         moved = update(prototypes, sums, around, rule, stats.bounds.union(data.bounds), distance)
-        sums, labels = _label(search_class(grid, distance, moved, len(rows)), rows, progress)
-    record = make_record(grid, sums.errors(), rows.count.active, sigma)
+        new, labels, errors = _label(search_class(grid, distance, moved, len(rows)), data, progress)
+    record = make_record(grid, errors, rows.count.active, sigma)
     _report(settings, record)
     history = {
         key: np.concatenate([past, [record.get(key, np.nan)]])[-max(len(past), _LONGEST_HISTORY) :]
         for key, past in old.history.items()
     }
-    stats = (stats + NeuronStats.of(sums, data.bounds)).to(CPU)
+    stats = (stats + new).to(CPU)
     codebook = as_codebook(moved, grid, distance)
     return replace(old, codebook=codebook, stats=stats, labels=labels, history=history)
 
@@ -134,12 +136,18 @@ def _report(settings: Settings, record: Record) -> bool:
         return bool(settings.callback(dict(record)))
 
 
-def _label(search: Search, rows: Rows, progress: Progress) -> tuple[NeuronSums, Indices]:
+def _label(
+    search: Search, data: TrainingData, progress: Progress
+) -> tuple[NeuronStats, Indices, tuple[float, float]]:
+    """Return what a map keeps of its rows, their neurons, and its two errors."""
+    rows = data.rows
     labels = torch.empty(len(rows), dtype=torch.int64, device=rows.home)
-    sums = neuron_sums(search, rows, labels, progress.advance)
+    sums, scatter = sums_and_scatter(search, rows, labels, progress.advance)
     if rows.hide is not None:  # a row's neuron is that of all its values
         neuron_sums(search, rows.changed(hide=None), labels)
-    return sums, labels.cpu().numpy()
+    row_weight = rows.count.squares / (rows.count.mass or 1)
+    stats = NeuronStats(sums.values, sums.weights, sums.hits, data.bounds, scatter, row_weight)
+    return stats, labels.cpu().numpy(), sums.errors()
 
 
 def overview(settings: Settings, data: TrainingData) -> Principal:
@@ -178,5 +186,6 @@ def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal)
 
 
 def _auto_grid(settings: Settings, rows: Rows, principal: Principal) -> Grid:
-    shape = auto_shape(rows.count.active, principal, settings.topology, settings.pbc)
+    neurons = auto_neurons(rows.count.active, settings.sized_for_clusters)
+    shape = auto_shape(neurons, principal, settings.topology, settings.pbc)
     return require_room(shared_grid(shape, settings.topology, settings.pbc), rows.n_features)

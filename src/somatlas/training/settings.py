@@ -52,6 +52,7 @@ class Settings:
     """The parameters of `SOM`, with None for each "auto" that depends on the data."""
 
     grid: Grid | None
+    sized_for_clusters: bool
     topology: str
     pbc: bool
     distance: type[Distance]
@@ -92,6 +93,7 @@ class Settings:
             raise read.error("callback", "None or a callable")
         return cls(
             grid=None if shape is None else shared_grid(shape, topology, pbc),
+            sized_for_clusters=isinstance(params["shape"], str) and params["shape"] == "clusters",
             topology=topology,
             pbc=pbc,
             distance=distance,
@@ -182,13 +184,15 @@ def read_codebook(values: Any, name: str) -> Floats:
 
 
 def _shape(shape: Any, init: str | Floats, n_features: int) -> tuple[int, int] | None:
-    if isinstance(shape, str) and shape == "auto":
+    if isinstance(shape, str) and shape in ("auto", "clusters"):
         if isinstance(init, str):
             return None
         shape = init.shape[:2]
     sides = tuple(shape) if isinstance(shape, tuple | list | np.ndarray) else ()
     if len(sides) != 2 or not all(is_whole(side) for side in sides):
-        raise ValueError(f'shape must be "auto" or two integers (rows, cols), got {shape!r}.')
+        raise ValueError(
+            f'shape must be "auto", "clusters" or two integers (rows, cols), got {shape!r}.'
+        )
     rows, cols = map(int, sides)
     if not isinstance(init, str) and init.shape != (rows, cols, n_features):
         raise ValueError(

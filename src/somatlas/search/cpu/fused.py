@@ -98,6 +98,14 @@ class FusedSearch(Search):
         )
         return NeuronSums(*map(torch.from_numpy, sums))
 
+    def squares(self, chunk: Chunk, matches: Matches) -> Tensor:
+        sums, best = np.zeros(self._points.shape), matches.best.contiguous().numpy()
+        weights = _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
+        sums_kernel.add_squares(
+            *_by_precision(chunk.values.numpy()), weights, best, self._points, sums
+        )
+        return torch.from_numpy(sums)
+
     @cached_property
     def _by_angle(self) -> FusedSearch:
         return FusedSearch(self.grid, self.distance, self.prototypes, self.n_rows, by_angle=True)

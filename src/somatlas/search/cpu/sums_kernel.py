@@ -54,10 +54,38 @@ def add_rows(
         topographic_errors[k] += torn * weight
 
 
+@compiled()
+def _add_squares(source: Array, i: int, weight: float, points: Array, sums: Array, k: int) -> None:
+    keep_compact()
+    for j in range(source.shape[1]):
+        square = (source[i, j] - points[k, j]) ** 2
+        sums[k, j] += (square if square == square else 0.0) * weight
+
+
+@compiled(entry=True)
+def add_squares(
+    single: Array, double: Array, row_weights: Array, best: Array, points: Array, sums: Array
+) -> None:
+    """Add up `Search.squares`."""
+    keep_compact()
+    for i in range(len(best)):
+        weight = row_weights[i] if len(row_weights) else 1.0
+        if best[i] < 0 or weight == 0:
+            continue
+        if len(single):
+            _add_squares(single, i, weight, points, sums, best[i])
+        else:
+            _add_squares(double, i, weight, points, sums, best[i])
+
+
 _FLOATS, _LABELS = array(float64, 1), array(int64, 1)
 SIGNATURES = {
     add_rows: (
         *(array(float32, 2), array(float64, 2), _FLOATS, _LABELS, _LABELS, _FLOATS),
         *(array(int64, 2), *(array(float64, ndim, writable=True) for ndim in (2, 2, 1, 1, 1))),
-    )
+    ),
+    add_squares: (
+        *(array(float32, 2), array(float64, 2), _FLOATS, _LABELS),
+        *(array(float64, 2), array(float64, 2, writable=True)),
+    ),
 }

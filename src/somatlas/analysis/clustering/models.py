@@ -1,4 +1,4 @@
-"""scikit-learn's clusterers, fitted to weighted neurons."""
+"""The clusterers of scikit-learn and SciPy, fitted to neurons."""
 
 from __future__ import annotations
 
@@ -6,24 +6,24 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from somatlas.analysis.cluster_scores import cluster_sums
+from somatlas.analysis.clustering.scores import cluster_sums
 from somatlas.analysis.maps import reduce_target
 from somatlas.grid import Floats, Indices
 
 _RESAMPLE = 2000
 _MIXTURE_DIMENSIONS = 100
-_JOINING_GAP = 1.4  # times a cluster's median distance to the second-nearest neuron
+_STRAY = 2.5
 
 
-def kmeans(points: Floats, weights: Floats, count: int, seed: Any, options: dict[str, Any]) -> Any:
+def kmeans(
+    points: Floats, weights: Floats, count: int, seed: Any, options: dict[str, Any]
+) -> Indices:
     """Return the best of several weighted k-means runs."""
     from sklearn.cluster import KMeans
 
     model = KMeans(count, **{"n_init": 10, "random_state": seed, **options})
-    return model.fit(points, sample_weight=weights).labels_
+    return np.asarray(model.fit(points, sample_weight=weights).labels_, np.int64)
 
 
 def mixtures(
@@ -58,34 +58,35 @@ def hdbscan(points: Floats, options: dict[str, Any]) -> Any:
 
     if len(points) < 4:
         return np.zeros(len(points), np.int64)
-    settings = {"min_samples": 3, "min_cluster_size": max(len(points) // 15, 3), "copy": True}
-    labels = HDBSCAN(**settings | options).fit_predict(points)
-    if options:
-        return labels
-    # HDBSCAN calls everything noise where it finds no split; that is one cluster.
-    return _mend(points, labels) if labels.max() >= 0 else np.zeros_like(labels)
+    settings = {"min_samples": 2, "min_cluster_size": 3, "copy": True}
+    return HDBSCAN(**settings | options).fit_predict(points)
 
 
-def _mend(points: Floats, labels: Indices) -> Indices:
-    """Join what lies hardly further from a cluster than its own neurons lie from each other.
+def mended(labels: Indices, groups: Indices, points: Floats) -> Indices:
+    """Join HDBSCAN's clusters that lie in one of the separate `groups`, and win back their rims.
 
-    A thin cluster has few neurons, which are unevenly spaced, and HDBSCAN breaks it up.
+    Neurons are few and unevenly spaced, so HDBSCAN breaks groups up, and calls much of them noise.
+    What stays noise lies far from the others, compared with the usual spacing in its group.
     """
     from sklearn.neighbors import NearestNeighbors
 
-    count = labels.max() + 1
-    distances, nearby = NearestNeighbors(n_neighbors=3).fit(points).kneighbors()
-    spacing = reduce_target(labels, distances[:, 1], count, "median")
-    reach = np.append(_JOINING_GAP * spacing, -1)
-    fits = distances <= reach[labels[nearby]]
-    adopted = np.where(
-        fits.any(axis=1), labels[nearby[np.arange(len(points)), fits.argmax(axis=1)]], -1
-    )
-    labels = np.where(labels < 0, adopted, labels)
-    point, side = np.nonzero(distances <= np.minimum(reach[labels[nearby]], reach[labels][:, None]))
-    links = coo_array(
-        (np.ones(len(point)), (labels[point], labels[nearby[point, side]])), (count, count)
-    )
-    left, joined = connected_components(links, directed=False)
-    # In many dimensions all distances are alike, and this test would join everything.
-    return np.append(joined, -1)[labels] if left > 1 else labels
+    if len(points) < 4:
+        return labels
+    shared = np.zeros((labels.max() + 2, groups.max() + 1))  # the last row is for noise
+    np.add.at(shared, (labels, groups), 1)
+    spacing = NearestNeighbors(n_neighbors=2).fit(points).kneighbors()[0][:, 1]
+    usual = reduce_target(groups, spacing, groups.max() + 1, "median")
+    rim = np.where(spacing <= _STRAY * usual[groups], groups, -1)
+    return np.where(labels < 0, rim, shared.argmax(axis=1)[labels])
+
+
+def average_linkage(points: Floats, counts: list[int]) -> Iterator[Indices]:
+    """Yield the partition of the points, each counting once, into each of the `counts`."""
+    from scipy.cluster.hierarchy import linkage
+
+    merges = linkage(points, "average")[:, :2].astype(np.int64)
+    for count in counts:
+        labels = np.arange(2 * len(points) - 1)
+        for step in reversed(range(len(points) - count)):
+            labels[merges[step]] = labels[len(points) + step]
+        yield np.unique(labels[: len(points)], return_inverse=True)[1]

@@ -1,4 +1,4 @@
-"""Scores of a clustering of weighted points: scikit-learn's, with a point of weight k as k rows."""
+"""Scores of a clustering: scikit-learn's on the rows, estimated from their cells."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
-from sklearn.metrics import pairwise_distances_chunked
 
+from somatlas.analysis.clustering.cells import Cells
 from somatlas.analysis.maps import adjacency
+from somatlas.data.rows import spans
 from somatlas.grid import Floats, Grid, Indices
 
-_SILHOUETTE_POINTS = 2000  # beyond this, distances are taken to an even sample of each cluster
+_SILHOUETTE_CELLS = 1000  # beyond this, distances are taken to an even sample of each cluster
 
 
 def cluster_sums(labels: Indices, values: Floats, n_clusters: int) -> Floats:
@@ -22,24 +23,26 @@ def cluster_sums(labels: Indices, values: Floats, n_clusters: int) -> Floats:
     return sums
 
 
-def silhouettes(points: Floats, weights: Floats, labels: Indices) -> Floats:
-    """Return each point's silhouette; NaN if there is only one cluster."""
-    masses = np.bincount(labels, weights)
+def silhouettes(cells: Cells, labels: Indices) -> Floats:
+    """Return the silhouette of each cell's rows; NaN if there is only one cluster."""
+    weights, masses = cells.counts, np.bincount(labels, cells.counts)
     if len(masses) < 2:
-        return np.full(len(points), np.nan)
+        return np.full(len(cells), np.nan)
     order, sizes = labels.argsort(kind="stable"), np.bincount(labels)
     place = np.arange(len(order)) - (sizes.cumsum() - sizes)[labels[order]]
-    sample = order[place % -(-len(points) // _SILHOUETTE_POINTS) == 0]
+    sample = order[place % -(-len(cells) // _SILHOUETTE_CELLS) == 0]
     shares = weights[sample] / np.bincount(labels[sample], weights[sample])[labels[sample]]
-
-    def averages(distances: Floats, _: int) -> Floats:
-        return cluster_sums(labels[sample], (distances * shares).T, len(masses)).T
-
-    chunks = pairwise_distances_chunked(
-        points, points[sample], reduce_func=averages, working_memory=32
-    )
-    mean = np.concatenate(list(chunks))
-    own, others = (np.arange(len(points)), labels), masses[labels] - min(weights.min(), 1.0)
+    norms, dimensions = np.square(cells.means).sum(axis=1), _dimensions(cells)
+    mean = np.empty((len(cells), len(masses)))
+    for span in spans(len(cells), 256):
+        squares = norms[span, None] + norms[sample] - 2 * cells.means[span] @ cells.means[sample].T
+        spreads = cells.spreads[span, None] + cells.spreads[sample]
+        distances = _mean_length(squares.clip(min=0), spreads, dimensions)
+        # Some of the pairs within a cell are of a row with itself.
+        row, column = np.nonzero(np.arange(len(cells))[span, None] == sample)
+        distances[row, column] *= np.sqrt((1 - 1 / weights[sample[column]]).clip(min=0))
+        mean[span] = cluster_sums(labels[sample], (distances * shares).T, len(masses)).T
+    own, others = (np.arange(len(cells)), labels), masses[labels] - min(weights.min(), 1.0)
     with np.errstate(divide="ignore", invalid="ignore"):
         inside = mean[own] * masses[labels] / others  # a row is not its own neighbour
         mean[own] = np.inf
@@ -48,18 +51,18 @@ def silhouettes(points: Floats, weights: Floats, labels: Indices) -> Floats:
     return np.where(others > 0, np.nan_to_num(values), 0.0)
 
 
-def dispersion_scores(points: Floats, weights: Floats, labels: Indices) -> dict[str, float]:
+def dispersion_scores(cells: Cells, labels: Indices) -> dict[str, float]:
     """Return the inertia, and the Davies-Bouldin and Calinski-Harabasz indices."""
-    masses = np.bincount(labels, weights)
-    count = len(masses)
-    centres = cluster_sums(labels, points * weights[:, None], count) / masses[:, None]
-    squares = np.square(points - centres[labels]).sum(axis=1)
-    inertia = weights @ squares
+    clusters = cells.pooled(labels)
+    masses, centres, count = clusters.counts, clusters.means, len(clusters)
+    inertia = masses @ clusters.spreads
     if count < 2:
         return {"davies_bouldin": np.nan, "calinski_harabasz": np.nan, "inertia": float(inertia)}
-    radii = np.bincount(labels, weights * np.sqrt(squares)) / masses
+    squares = np.square(cells.means - centres[labels]).sum(axis=1)
+    lengths = _mean_length(squares, cells.spreads, _dimensions(cells))
+    radii = np.bincount(labels, cells.counts * lengths) / masses
     between = masses @ np.square(centres - masses @ centres / masses.sum()).sum(axis=1)
-    rows = masses.sum() / min(weights.min(), 1.0)
+    rows = masses.sum() / min(cells.counts.min(), 1.0)
     gaps = cdist(centres, centres)
     with np.errstate(divide="ignore", invalid="ignore"):
         overlap = (radii[:, None] + radii) / np.where(gaps > 0, gaps, np.inf)
@@ -68,6 +71,20 @@ def dispersion_scores(points: Floats, weights: Floats, labels: Indices) -> dict[
             "calinski_harabasz": float(between * (rows - count) / (inertia * (count - 1))),
             "inertia": float(inertia),
         }
+
+
+def _dimensions(cells: Cells) -> float:
+    """Return over how many features the rows of a cell are spread."""
+    variances = cells.counts @ cells.variances
+    return float(1 / np.square(variances / variances.sum()).sum()) if variances.any() else 1.0
+
+
+def _mean_length(squares: Floats, spreads: Floats, dimensions: float) -> Floats:
+    """Return the mean length of a step of these `squares` plus noise, to the second order."""
+    total = squares + spreads
+    noise = spreads / (total + 1e-300)
+    lengths: Floats = np.sqrt(total) * (1 - noise * (2 - noise) / (4 * dimensions))
+    return lengths
 
 
 def connectedness(grid: Grid, labels: Indices, weights: Floats, n_clusters: int) -> Floats:

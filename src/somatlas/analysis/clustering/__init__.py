@@ -1,0 +1,1 @@
+"""Clusters of the data, found through the neurons that hold it."""
