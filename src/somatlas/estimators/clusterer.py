@@ -21,7 +21,7 @@ class SOMClustering(ClusterMixin, MetaEstimator):  # type: ignore[misc]
     Parameters
     ----------
     som : SOM, optional
-        The map to clone and fit. The default is ``SOM("clusters", sigma_final=0.5)``.
+        The map to clone and fit. The default is ``SOM("clusters", sigma_final=0.3)``.
     method : {"auto", "kmeans", "gmm", "hdbscan", "ward", "average"}, default="auto"
     n_clusters : int, optional
     feature_space : {"weights", "positions", "combined"}, default="weights"
@@ -42,7 +42,7 @@ class SOMClustering(ClusterMixin, MetaEstimator):  # type: ignore[misc]
     """
 
     clustering_: Clustering
-    _default_map: ClassVar[dict[str, Any]] = {"shape": "clusters", "sigma_final": 0.5}
+    _default_map: ClassVar[dict[str, Any]] = {"shape": "clusters", "sigma_final": 0.3}
 
     def __init__(
         self,

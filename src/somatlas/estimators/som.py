@@ -56,7 +56,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
     shape : (int, int), "auto" or "clusters", default="auto"
         Rows and columns, up to 1,000,000 neurons. "auto" takes about ``5 sqrt(n)`` neurons (at
         most 10,000), with sides in the ratio of the two leading principal deviations (at most 3).
-        "clusters" suits `cluster`: a neuron for every two rows if that is more, and at most 1,200.
+        "clusters" suits `cluster`: finer on a small table, and 400 to 1,200 neurons on a large one.
     topology : {"rectangular", "hexagonal"}, default="rectangular"
         The shape of the cells.
     pbc : bool, default=False

@@ -70,15 +70,17 @@ class CellGraph:
         steps = self.squares[own, self.neighbours] + 1e-300
         # Two full cells that are far apart for their size do not touch, even if none lies between.
         # Evenly spaced ones on a line are 12 variances apart.
-        fewer = np.minimum(self.counts[own], self.counts[self.neighbours])
-        reached = (6 * (near + far) / steps).clip(1e-6, 1) ** ((fewer - 2) / 2).clip(0, 4)
+        rows = self.counts[own] + self.counts[self.neighbours]
+        filled, certainty = 6 * (near + far) / steps, ((rows - 4) / 4).clip(0, 4)
+        reached = filled.clip(1e-6, 1) ** certainty
         self.affinity = _affinities(apart, self.neighbours, self.counts, reached)
         # A cell's rows also touch each other, so a cell that touches no other has some volume.
         self.volumes = self.affinity.sum(axis=1) + 0.1 * self.counts
         # On a curve or a sheet, a cell is long toward its neighbours, which the variances of single
         # features do not show. This is what the squared step to each adds to its variance.
         shares = np.square(self.affinity[own, self.neighbours]) + 1e-300
-        self.reaches = shares / shares.sum(axis=1, keepdims=True) * np.minimum(1 / 12, near / steps)
+        shares *= (2 * filled).clip(1e-6, 1) ** certainty / shares.sum(axis=1, keepdims=True)
+        self.reaches = shares * np.minimum(1 / 12, near / steps)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -102,9 +104,9 @@ def rounding_steps(cells: Cells) -> Floats:
     The gaps between whole numbers, or between yes and no, say nothing about groups. They show as
     many cells whose rows all have one value.
     """
-    several = cells.counts > 1.5
-    means, counts, scales = cells.means[several], cells.counts[several], cells.means.std(axis=0)
-    constant = cells.variances[several] <= np.square(1e-6 * scales)
+    means, scales = cells.means, cells.means.std(axis=0)
+    constant = cells.variances <= np.square(1e-6 * scales)
+    counts = np.where(cells.counts > 1.5, cells.counts, 0)  # one row is always constant
     steps = np.zeros(len(scales))
     for feature in np.flatnonzero(counts @ constant > 0.25 * counts.sum()):
         gaps = np.diff(np.sort(means[constant[:, feature], feature]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -26,8 +27,9 @@ def members(labels: Indices) -> list[Indices]:
 def agglomerate(
     graph: CellGraph, keeps_apart: Callable[[Indices, Indices, float], bool], fewest: int = 1
 ) -> Indices:
-    """Merge by mean affinity, until `fewest` clusters are left or all the rest are kept apart.
+    """Merge the closest first, until `fewest` clusters are left or all the rest are kept apart.
 
+    Closeness is the affinity between two clusters, over the geometric mean of their volumes.
     `keeps_apart` gets the cells of two clusters, and the share of the smaller one's affinity that
     goes to the other. It is asked again whenever one of them has grown.
     """
@@ -39,7 +41,7 @@ def agglomerate(
         for cell, (start, stop) in enumerate(pairwise(starts))
     }
     queue = [
-        (-cut / (volumes[a] * volumes[b]), a, b)
+        (-cut / math.sqrt(volumes[a] * volumes[b]), a, b)
         for a, others in cuts.items()
         for b, cut in others.items()
         if a < b
@@ -63,7 +65,9 @@ def agglomerate(
             theirs.pop(a, None)
             theirs.pop(b, None)
             theirs[merged] = cut
-            heapq.heappush(queue, (-cut / (volumes[merged] * volumes[other]), other, merged))
+            heapq.heappush(
+                queue, (-cut / math.sqrt(volumes[merged] * volumes[other]), other, merged)
+            )
     labels = np.empty(len(graph), np.int64)
     for number, own in enumerate(cells.values()):
         labels[own] = number

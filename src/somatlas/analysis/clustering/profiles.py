@@ -34,7 +34,11 @@ class Dip(NamedTuple):
 
 
 class Profile:
-    """Two sets of cells along Fisher's discriminant. Each cell's rows are a Gaussian there."""
+    """Two sets of cells along Fisher's discriminant. Each cell's rows are a Gaussian there.
+
+    `directness` is the cosine between that direction and the step from one mean to the other.
+    `end_to_end` is the share of the sides' variance that lies along that step.
+    """
 
     def __init__(self, graph: CellGraph, first: Indices, second: Indices) -> None:
         self._graph, self.cells = graph, np.concatenate([first, second])
@@ -50,11 +54,12 @@ class Profile:
         direction = np.linalg.solve(self._within, self._step)
         self.direction: Floats = direction / (np.linalg.norm(direction) or 1)
         self._places, ends = graph.means @ self.direction, self._centres @ self.direction
+        unit = self._step / (np.linalg.norm(self._step) or 1)
+        self.directness = unit @ self.direction
+        self.end_to_end = unit @ self._within @ unit / self._within.trace()
         self._finest = 1e-3 * (ends[1] - ends[0]) + 1e-150
         inside = shares @ self._variances(self.cells)
         along = shares @ np.square(self._offsets @ self.direction) + inside
-        whole = shares @ (np.square(self._offsets) + graph.variances[self.cells]).sum(axis=1)
-        self.lengthwise = min(along.sum() / (whole.sum() + 1e-300), 1)  # of the sides' variance
         # The shape inside a cell is unknown. Two flat cells side by side would pass for two peaks.
         self._depth = _DEPTH - 0.4 * (inside.sum() / along.sum()) ** 2
         self._lay_out_intervals(ends, np.sqrt(along))

@@ -70,7 +70,7 @@ def _chance(n_rows: float, smaller: float, larger: float, window: float, touchin
     that are `touching` less than one cell does its neighbours have some evidence already. The
     factors are set so that noise is one cloud in over 95% of draws.
     """
-    tries = 1.8 * _root_log(n_rows / smaller) + 0.5 * _root_log(smaller / window)
+    tries = 1.8 * _root_log(n_rows / smaller) + 0.5 * _root_log(larger / window)
     return 1 + tries + 3 / math.sqrt(smaller + larger) + 0.3 * math.log(min(max(touching, 0.01), 1))
 
 
@@ -98,7 +98,9 @@ def _valley_in_window(
     if not profile.has_room:
         return Valley(_NO_EVIDENCE)
     # Rows along a line are parted by any one gap between them, so chance parts them more easily.
-    chance += 0.5 * profile.lengthwise**4 * _root_log(graph.n_rows / profile.sizes.min())
+    # Seen aslant, the slightest bend in it looks like a valley.
+    tries = _root_log(graph.n_rows / profile.sizes.min())
+    chance += profile.end_to_end**4 * (0.5 * tries + 4 * (1 - profile.directness**2))
     per_cell = (profile.sizes / [len(first), len(second)]).min()
     counts, cells = graph.counts / math.hypot(1, per_cell / _MOST_EVIDENCE), profile.cells
     below = profile.shares_below(cells)
@@ -112,7 +114,8 @@ def _valley_in_window(
     # A bend or a branch projects as a peak. A branch lies outside a thin tube through the contact,
     # and a bent side is hollow.
     in_tube = profile.score_again(dip, below @ (counts[cells] * profile.tube(cells, contact)))
-    support = 2 * (in_tube - _TUBE_EVIDENCE) + 5 * max(math.log(_NECK / max(dip.depth, 0.02)), 0)
+    neck = profile.directness**4 * max(math.log(_NECK / max(dip.depth, 0.02)), 0)
+    support = 2 * (in_tube - _TUBE_EVIDENCE) + 5 * neck
     if dip.depth > _EMPTY:
         support = min(support, 9) - 20 * math.log(max(profile.hollowness(), 1))
     return Valley(min(dip.score - chance, support), profile.direction, profile.middle(dip))
