@@ -9,6 +9,7 @@ import torch
 from benchmarks import (
     applications,
     calls,
+    clusters,
     defaults,
     footprint,
     gpu,
@@ -32,10 +33,15 @@ SECTIONS = {
         *(defaults.small_maps, defaults.groups, defaults.dirty),
         *(scale.memmap, scale.stream, scale.ranks),
         *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper, gpu.gpu_auto),
+        *(
+            clusters.cluster_sets,
+            clusters.cluster_noise,
+            clusters.cytometry,
+            clusters.cluster_speed,
+        ),
         *(quality.quality_table, quality.figure),
         *(pictures.drawing, pictures.explorer, pictures.command, reading.reading),
         *(
-            applications.clusters,
             applications.maps,
             applications.sensor,
             applications.faults,
@@ -45,7 +51,7 @@ SECTIONS = {
 }
 PACKAGES = ("somatlas", "torch", "numba", "numpy", "fastersom", "torchsom", "minisom", "somoclu")
 
-listing = "\n".join(f"  {name:11} {section.__doc__}" for name, section in SECTIONS.items())
+listing = "\n".join(f"  {name:13} {section.__doc__}" for name, section in SECTIONS.items())
 parser = argparse.ArgumentParser(
     "python -m benchmarks",
     epilog=f"sections:\n{listing}",
@@ -57,6 +63,7 @@ parser.add_argument("--gas-turbine", metavar="CSV", help="UCI data set 551, in o
 parser.add_argument(
     "--tennessee-eastman", metavar="DIR", help="normal-train.csv, normal-test.csv, fault-N.csv"
 )
+parser.add_argument("--cluster-sets", metavar="DIR", help="*.csv.gz with columns labels0, ...")
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")

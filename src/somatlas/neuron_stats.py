@@ -21,14 +21,18 @@ class NeuronStats:
     # (neurons, features): the squared differences from each neuron's mean. A map that came from a
     # codebook, a layer or a file of format 1 has none.
     scatter: Tensor | None = None
-    # The weight that is one row's worth of evidence: sum(w^2) / sum(w) over the rows (Kish).
-    row_weight: float = 1.0
+    counts: Tensor | None = None  # the number of rows, if they had weights
 
     @classmethod
     def assumed(cls, prototypes: Tensor) -> NeuronStats:
         """Return the statistics of a map whose rows are unknown: each prototype stands for one."""
         ones = prototypes.new_ones(len(prototypes), 1)
         return cls(prototypes.clone(), ones, ones[:, 0], Bounds(*prototypes.aminmax(dim=0)))
+
+    @property
+    def n_rows(self) -> Tensor:
+        """The number of each neuron's rows, whatever their weights."""
+        return self.hits if self.counts is None else self.counts
 
     def means(self, otherwise: Tensor) -> Tensor:
         """Return the mean of each neuron's rows, or `otherwise` where they have no value."""
@@ -38,13 +42,14 @@ class NeuronStats:
         """Return the same statistics on `device`."""
         sums = self.values.to(device), self.weights.to(device), self.hits.to(device)
         scatter = None if self.scatter is None else self.scatter.to(device)
-        return NeuronStats(*sums, self.bounds.to(device), scatter, self.row_weight)
+        counts = None if self.counts is None else self.counts.to(device)
+        return NeuronStats(*sums, self.bounds.to(device), scatter, counts)
 
     def faded(self, share: float) -> NeuronStats:
         """Return the statistics with only a `share` of their weight."""
         sums = self.values * share, self.weights * share, self.hits * share
         scatter = None if self.scatter is None else self.scatter * share
-        return NeuronStats(*sums, self.bounds, scatter, self.row_weight * share)
+        return NeuronStats(*sums, self.bounds, scatter, self.n_rows * share)
 
     def __add__(self, other: NeuronStats) -> NeuronStats:
         weights, scatter = self.weights + other.weights, None
@@ -52,8 +57,6 @@ class NeuronStats:
             apart = self.values / self.weights - other.values / other.weights
             between = apart.square() * (self.weights / weights * other.weights)
             scatter = self.scatter + other.scatter + between.nan_to_num(0.0)
-        hits = self.hits + other.hits
-        new_share = (other.hits.sum() / hits.sum()).item()
-        row_weight = self.row_weight + new_share * (other.row_weight - self.row_weight)
+        hits, counts = self.hits + other.hits, self.n_rows + other.n_rows
         bounds = self.bounds.union(other.bounds)
-        return NeuronStats(self.values + other.values, weights, hits, bounds, scatter, row_weight)
+        return NeuronStats(self.values + other.values, weights, hits, bounds, scatter, counts)

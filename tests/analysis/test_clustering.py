@@ -6,18 +6,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn import metrics
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
-from somatlas import SOM, Grid
+from somatlas import SOM, Clustering, Grid
 from somatlas.analysis.clustering.scores import connectedness
 from somatlas.analysis.clustering.ward import ward
 
 import reference
 
-METHODS = ["kmeans", "gmm", "hdbscan", "ward"]
+METHODS = Clustering.METHODS
 
 
 def blobs(count, n=600):
@@ -70,15 +71,31 @@ def test_a_clustering_describes_its_rows(method, topology, pbc, space, rng):
     assert_array_equal(pickle.loads(pickle.dumps(found)).predict(X), found.labels)
 
 
-def test_scores_are_scikit_learns_on_rows_at_their_neurons_means():
-    X, _ = make_blobs(400, 3, centers=4, cluster_std=3, random_state=0)
-    som = SOM().fit(X)
-    found = som.cluster("kmeans", 4)
-    points = pd.DataFrame(X).groupby(som.labels_).transform("mean")
-    for name in ("silhouette", "davies_bouldin", "calinski_harabasz"):
-        assert found.scores[name] == pytest.approx(
-            getattr(metrics, f"{name}_score")(points, found.labels)
-        )
+@pytest.mark.parametrize("shape", ["auto", (4, 5)])
+@pytest.mark.parametrize(
+    ("n", "d", "centres", "spread"),
+    [(100, 20, 1, 1), (400, 3, 4, 3), (3000, 2, 4, 1), (3000, 40, 4, 9)],
+)
+def test_scores_are_those_of_the_rows(n, d, centres, spread, shape):
+    X, _ = make_blobs(n, d, centers=centres, cluster_std=spread, random_state=0)
+    found = SOM(shape).fit(X).cluster("kmeans", 4)
+    expected = {
+        name: getattr(metrics, f"{name}_score")(X, found.labels)
+        for name in ("silhouette", "davies_bouldin", "calinski_harabasz")
+    }
+    assert found.scores["silhouette"] == pytest.approx(expected["silhouette"], abs=0.05)
+    assert found.scores["davies_bouldin"] == pytest.approx(expected["davies_bouldin"], rel=0.05)
+    assert found.scores["calinski_harabasz"] == pytest.approx(expected["calinski_harabasz"])
+    assert found.scores["inertia"] == pytest.approx(((X - found.centers[found.labels]) ** 2).sum())
+
+
+def test_average_is_scipys_linkage_of_the_neurons_means(rng):
+    X = rng.lognormal(size=(2000, 4))
+    som = SOM((10, 10), n_epochs=10).fit(X)
+    means = pd.DataFrame(X).groupby(som.labels_).mean()
+    expected = fcluster(linkage(means, "average"), 7, "maxclust")
+    found = som.cluster("average", 7).neuron_labels.ravel()[means.index]
+    assert adjusted_rand_score(expected, found) == 1
 
 
 @pytest.mark.parametrize(("pbc", "expected"), [(False, [0.75, 1]), (True, [1, 1])])
@@ -133,7 +150,7 @@ def test_next_to_no_data(X, method):
         (["ward", 500], {}, "distinct neurons"),
         (["hdbscan", 2], {}, "finds the number"),
         (["kmeans", 2, "grid"], {}, "feature_space must be"),
-        (["kmeans"], {"max_clusters": 1}, "max_clusters must be"),
+        (["kmeans"], {"max_clusters": 0}, "max_clusters must be"),
         (["ward"], {"n_init": 1}, "no option 'n_init'"),
     ],
 )

@@ -44,10 +44,9 @@ def test_clusters_are_described_by_their_centres(fit, table):
     assert_allclose(clusters["mean_lab"], groups["lab"].mean())
     centres = load("out/model.som").cluster_centers_
     assert_allclose(clusters[FEATURES], centres, atol=1e-4)
-    shifts = (clusters[FEATURES] - table[FEATURES].mean()) / table[FEATURES].std(ddof=0)
-    for cluster, shift in shifts.iterrows():
-        first, second = shift.abs().nlargest(2).index
-        assert f"{cluster}: {first} {shift[first]:+.1f}, {second} {shift[second]:+.1f}" in printed
+    assert "The 3 clusters are separate groups" in printed
+    assert "Cluster 1: level 1000030 (1000000)" in printed
+    assert "Cluster 2: rows -30 (0)" in printed
     assert "automatically" not in printed
     assert "Mostly empty" not in printed
 
@@ -63,4 +62,26 @@ def test_means_are_of_the_values_that_the_rows_have(metric, fit):
 
 
 def test_hdbscan_takes_no_number_of_clusters(fit):
-    assert "automatically; --method kmeans --clusters N" in fit("--method hdbscan")[0]
+    assert "automatically; --method auto --clusters N" in fit("--method hdbscan")[0]
+
+
+@pytest.mark.parametrize("method", ["auto", "hdbscan"])
+def test_noise_is_counted(method, fit, table):
+    table.loc[:2, "noise"] = [-900, 4000, 7000]
+    table.to_parquet("t.parquet")
+    printed, clusters, groups = fit(f"--ignore lab --method {method}")
+    assert dict(clusters[["cluster", "som_rows"]].to_numpy()) == groups.size().to_dict()
+    assert groups.size()[-1] >= 3
+    assert f"noise, in no cluster (-1): {groups.size()[-1]}\n" in printed
+
+
+def test_a_single_cloud_is_named_and_its_regions_are_described(fit, rng):
+    pd.DataFrame(rng.normal(size=(400, 3)), columns=list("abc")).to_parquet("t.parquet")
+    printed, clusters, _ = fit("")
+    assert "The rows form one cloud" in printed
+    assert "Region 3: " in printed
+    assert clusters[["cluster", "rows"]].to_numpy().tolist() == [[0, 400]]
+    rows, regions = pd.read_csv("out/rows.csv"), pd.read_csv("out/regions.csv")
+    assert_allclose(regions[list("abc")], rows.groupby("region")[list("abc")].mean())
+    CliRunner().invoke(app, ["predict", "out", "t.parquet", "--out", "again.csv"])
+    assert pd.read_csv("again.csv").equals(rows)

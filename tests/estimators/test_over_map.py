@@ -24,8 +24,15 @@ import reference
 ESTIMATORS = [SOMClustering(), SOMClassifier(), JITLRegressor(), SOMOutlierDetector()]
 
 
+def unlike_scikit_learn(estimator):
+    reason = "Repeated rows are evidence of a group, and one heavy row is not."
+    if isinstance(estimator, SOMClustering):
+        return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {}
+
+
 @pytest.mark.filterwarnings("ignore::somatlas.ScaleWarning")
-@parametrize_with_checks(ESTIMATORS)
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=unlike_scikit_learn)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

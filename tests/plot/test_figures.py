@@ -139,7 +139,7 @@ def test_charts(wine):
     bands = [patch.get_data() for patch in plot.silhouette(som, found).patches]
     assert [np.ptp(band.edges) for band in bands] == pytest.approx(np.bincount(found.labels))
     titles = [ax.get_title() for ax in plot.compare_clusterings(som).axes]
-    assert [title.split(":")[0] for title in titles] == ["kmeans", "gmm", "ward", "hdbscan"]
+    assert [title.split(":")[0] for title in titles] == ["auto", "kmeans", "ward", "average"]
 
 
 def test_samples_take_colours_from_labels_or_values(wine):
@@ -210,6 +210,7 @@ def test_names_are_drawn_as_typed(rng):
 )
 def test_save_all(format, start, tmp_path, rng):
     X = pd.DataFrame(rng.random((60, 2)), index=pd.date_range("2020", periods=60))
+    X.iloc[:30] += 3
     y = {"png": None, "svg": X[0] > 0.5, "pdf": X}[format]
     paths = plot.save_all(SOM().fit(X), X, y, folder=tmp_path / "new", format=format, dpi=40)
     always = "learning_curves distance_map hit_map component_planes samples trajectory cluster_map"

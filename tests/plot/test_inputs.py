@@ -19,7 +19,7 @@ from somatlas import (
     explore,
     plot,
 )
-from somatlas.analysis import clustering
+from somatlas.analysis.clustering import finder
 
 mpl.use("Agg")
 
@@ -98,12 +98,13 @@ def test_anything_else_is_refused(model, error, message, tmp_path):
 
 
 def test_save_all_places_the_rows_and_finds_each_partition_once(wine, tmp_path, monkeypatch):
-    som, calls = SOM((5, 5), scale="standard").fit(X := wine.data.iloc[:, :2]), Counter()
-    predict, kmeans = SOM.predict, clustering.kmeans
+    model = SOMClustering(SOM((5, 5), scale="standard"), "kmeans", 3)
+    model.fit(X := wine.data.iloc[:, :2])
+    calls, predict, kmeans = Counter(), SOM.predict, finder.kmeans
     monkeypatch.setattr(SOM, "predict", lambda *a: calls.update(["predict"]) or predict(*a))
-    monkeypatch.setattr(clustering, "kmeans", lambda *a: calls.update([a[2]]) or kmeans(*a))
-    plot.save_all(som, X, wine.data["hue"], folder=tmp_path, dpi=20)
-    assert calls == Counter(["predict", *range(2, 13)])
+    monkeypatch.setattr(finder, "kmeans", lambda *a: calls.update([a[2]]) or kmeans(*a))
+    plot.save_all(model, X, wine.data["hue"], folder=tmp_path, dpi=20)
+    assert calls == Counter(["predict", *range(2, 13), 3])  # "auto" tries k-means too
 
 
 @pytest.mark.parametrize(("method", "most"), [("kmeans", 5), ("gmm", 4), ("ward", 68)])

@@ -74,7 +74,7 @@ def test_one_huge_cell_costs_no_cluster():
     som = SOM().fit(X)
     assert som.gross_outliers_.tolist() == [123]
     assert np.abs(som.codebook_).max() < 20
-    assert np.bincount(som.cluster(n_clusters=6).labels).min() > 3300
+    assert np.bincount(np.delete(som.cluster(n_clusters=6).labels, 123)).min() > 3300
 
 
 @given(

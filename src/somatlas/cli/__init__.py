@@ -77,7 +77,7 @@ def fit(
     ignore: Annotated[list[str] | None, _columns("Leave this column out.")] = None,
     use: Annotated[list[str] | None, _columns("Bring back an id, year or date column.")] = None,
     clusters: Annotated[
-        int | None, Option(min=1, max=100, help="How many. Default: found.")
+        int | None, Option(min=1, max=1000, help="How many. Default: found.")
     ] = None,
     method: Annotated[
         str, Option(help="Of clustering: auto, kmeans, gmm, hdbscan, ward or average.")

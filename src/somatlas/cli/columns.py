@@ -23,7 +23,7 @@ _COUNTER_NAME = re.compile(
 )
 _YEAR_NAME = re.compile(r"(?!.*\bper )(.* )?(year|yr|jahr|ann[eé]e|a[nñ]o)( .*)?")
 _ADDED = re.compile(
-    r"(som_)*(neuron|x|y|cluster|distance|off_map|(prediction|std)(_\d+)?|class|probability"
+    r"(som_)*(neuron|x|y|cluster|region|distance|off_map|(prediction|std)(_\d+)?|class|probability"
     r"|outlier(_score|_feature)?)"
 )
 _MOST_GRADES = 10

@@ -73,7 +73,12 @@ def describe_clusters(
         say(f"Rows that are noise, in no {noun} (-1): {noise:,}")
     if model.n_clusters is None:
         option = "--method auto --clusters N" if model.method == "hdbscan" else "--clusters N"
-        say(f"The number of clusters was found automatically; {option} asks for another.")
+        found_how = "The number of clusters was found automatically; "
+        say(
+            f"{option} cuts it into N clusters."
+            if regions
+            else f"{found_how}{option} asks for another."
+        )
     if found.n_clusters > 1:
         say(f"What sets each apart: its mean, and in brackets those of the other {noun}s")
         for number in range(min(found.n_clusters, _MOST_DESCRIBED)):

@@ -53,16 +53,14 @@ class Count(NamedTuple):
 
     active: int  # those of positive weight
     mass: float  # their weight
-    squares: float  # the sum of their squared weights
     whole: bool = True  # whether every weight is a whole number
 
     @classmethod
     def of(cls, length: int, weights: Floats | None) -> Count:
         """Count rows by their `weights`, or if they have none, by their `length`."""
         if weights is None:
-            return cls(length, length, length)
-        sums = float(weights.sum()), float(np.square(weights).sum())
-        return cls(int(np.count_nonzero(weights)), *sums, not (weights % 1).any())
+            return cls(length, length)
+        return cls(int(np.count_nonzero(weights)), float(weights.sum()), not (weights % 1).any())
 
 
 class Block(Protocol):
@@ -76,6 +74,9 @@ class Block(Protocol):
 
     def read(self, span: slice) -> Chunk:
         """Return the rows in `span`."""
+
+    def column(self, feature: int) -> Floats:
+        """Return one feature of all the rows, as the user gave it."""
 
     def active(self, rng: np.random.Generator | None = None) -> Block:
         """Return the rows of positive weight, shuffled if there is an `rng`."""

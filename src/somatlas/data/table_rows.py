@@ -96,6 +96,10 @@ class TableRows(Rows):
             values, gaps = values.masked_fill(self.hide(values), torch.nan), True
         return Chunk(span, values, weights, gaps).prepared(self.prepare)
 
+    def column(self, feature: int) -> Floats:
+        own = self.table.values[slice(None) if self.selection is None else self.selection, feature]
+        return np.asarray(own.cpu().double() if isinstance(own, Tensor) else own, np.float64)
+
     def active(self, rng: np.random.Generator | None = None) -> TableRows:
         if self.weights is None:
             return self if rng is None else self.select(rng.permutation(len(self)))

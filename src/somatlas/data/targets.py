@@ -16,15 +16,15 @@ from somatlas.grid import Floats, Indices
 _MOST_NUMBERED_CLASSES = 30
 
 
-def as_array(y: Any) -> NDArray[Any]:
+def as_array(y: Any, name: str = "y") -> NDArray[Any]:
     """Return a column or a table as NumPy, by position, whatever its index. Masks are gaps."""
     if isinstance(y, Tensor):
         return (y.float() if y.dtype == torch.bfloat16 else y).detach().cpu().numpy()
     if isinstance(y, str):
-        raise ValueError(f"y must hold a value for each row, not a name. Pass table[{y!r}].")
+        raise ValueError(f"{name} must hold a value for each row, not a name. Pass table[{y!r}].")
     if isinstance(y, list | tuple) and type(np.ma.masked) in set(map(type, y)):
         y = [None if item is np.ma.masked else item for item in y]
-    values = to_array(y, "y")
+    values = to_array(y, name)
     # NumPy would turn the numbers and gaps of a list into text, to match its other items.
     mixed = isinstance(y, list | tuple) and values.dtype.kind == "U" and values.ndim == 1
     return np.array(y, dtype=object) if mixed and set(map(type, y)) - {str, np.str_} else values
@@ -47,7 +47,7 @@ def read_targets(y: Any, count: int) -> Floats:
 
 def read_labels(y: Any, count: int, name: str = "y") -> tuple[NDArray[Any], Indices]:
     """Return the distinct labels in order, and each row's place among them; -1 if it has none."""
-    values = as_array(y)
+    values = as_array(y, name)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise ValueError(f"{name} must be one column of labels, got shape {values.shape}.")

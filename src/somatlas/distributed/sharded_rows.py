@@ -27,8 +27,8 @@ class ShardedRows(Rows):
 
     @property
     def count(self) -> Count:
-        active, mass, squares, whole = zip(*self._counts, strict=True)
-        return Count(sum(active), sum(mass), sum(squares), all(whole))
+        active, mass, whole = zip(*self._counts, strict=True)
+        return Count(sum(active), sum(mass), all(whole))
 
     @property
     def local_share(self) -> float:

@@ -19,6 +19,7 @@ from somatlas.data.targets import (
 )
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
+from somatlas.plot.canvas import MOST_CLASSES
 from somatlas.plot.classes import named_classes
 from somatlas.plot.inputs import PlacedRows, place
 
@@ -55,7 +56,9 @@ def gather(som: SOM, X: Any, y: Any, clustering: Clustering, max_rows: int) -> C
     layers = [
         Layer("U-matrix", som.build_map("distance").ravel()),
         Layer("Hits", np.where(hits > 0, hits, np.nan)),
-        _classes("Clusters", clusters, [str(number) for number in range(clustering.n_clusters)]),
+        _classes("Clusters", clusters, [str(number) for number in range(clustering.n_clusters)])
+        if clustering.n_clusters <= MOST_CLASSES
+        else Layer("Clusters", np.where(clusters < 0, np.nan, clusters)),
     ]
     targets: list[tuple[str, NDArray[Any]]] = []
     for target in separate_targets(y):

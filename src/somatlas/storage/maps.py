@@ -35,7 +35,7 @@ def map_to_fields(fitted: FittedMap) -> dict[str, Any]:
         "totals": torch.cat([stats.values, stats.weights], dim=1),
         "hits": stats.hits,
         "scatter": stats.scatter,
-        "row_weight": stats.row_weight,
+        "counts": stats.counts,
         "fences": None if fitted.fences is None else torch.stack(fitted.fences),
         "low": stats.bounds.low,
         "high": stats.bounds.high,
@@ -52,10 +52,10 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
         read_codebook(fields["codebook"], "the codebook"),
         Scaling(weights, origin, unit),
     )
-    # Format 1 has neither of these, and no row_weight.
-    scatter, fences = (
+    # Format 1 has none of these.
+    scatter, counts, fences = (
         None if fields.get(key) is None else torch.from_numpy(fields[key])
-        for key in ("scatter", "fences")
+        for key in ("scatter", "counts", "fences")
     )
     sums = totals[:, : len(unit)], totals[:, len(unit) :], hits
     named = fields["feature_names"] is not None
@@ -65,7 +65,7 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
         Schema(scaling, None if columns is None else tuple(columns), named, fields["scale"]),
         DISTANCES[fields["metric"]](scaling),
         codebook,
-        NeuronStats(*sums, Bounds(low, high), scatter, fields.get("row_weight", 1.0)),
+        NeuronStats(*sums, Bounds(low, high), scatter, counts),
         fences=None if fences is None else Bounds(*fences),
         stopped_by=fields.get("stopped_by"),
         **{key: fields[key] for key in _AS_THEY_ARE},

@@ -18,16 +18,17 @@ _CLUSTERING_NEURONS, _CLUSTERING_PAIRS = (400, 1200), 1.2e8
 _LONGEST_RATIO = 3.0
 
 
-def auto_neurons(n_rows: int, for_clusters: bool = False) -> float:
+def auto_neurons(n_rows: int, for_clusters: bool = False, gaps: bool = False) -> float:
     """Return ``5 sqrt(n)``, within sensible bounds; or as many as suit clustering.
 
     Thin gaps among few rows need a fine map. Among very many rows, a coarser one is much faster.
+    Rows with `gaps` would gather on a fine map's spare neurons, and pass for a group.
     """
     usual = min(max(5 * math.sqrt(n_rows), _AUTO_NEURONS[0]), _AUTO_NEURONS[1])
     if not for_clusters:
         return usual
     affordable = max(_CLUSTERING_PAIRS / max(n_rows, 1), _CLUSTERING_NEURONS[0])
-    return min(max(usual, n_rows / 1.5), affordable, _CLUSTERING_NEURONS[1])
+    return min(usual if gaps else max(usual, n_rows / 1.5), affordable, _CLUSTERING_NEURONS[1])
 
 
 def auto_shape(neurons: float, principal: Principal, topology: str, pbc: bool) -> tuple[int, int]:

@@ -145,9 +145,18 @@ def _label(
     sums, scatter = sums_and_scatter(search, rows, labels, progress.advance)
     if rows.hide is not None:  # a row's neuron is that of all its values
         neuron_sums(search, rows.changed(hide=None), labels)
-    row_weight = rows.count.squares / (rows.count.mass or 1)
-    stats = NeuronStats(sums.values, sums.weights, sums.hits, data.bounds, scatter, row_weight)
-    return stats, labels.cpu().numpy(), sums.errors()
+    neurons, counts = labels.cpu().numpy(), None
+    if rows.count.mass != rows.count.active:
+        counts = _count_rows(rows, neurons, search.grid.n_neurons)
+    stats = NeuronStats(sums.values, sums.weights, sums.hits, data.bounds, scatter, counts)
+    return stats, neurons, sums.errors()
+
+
+def _count_rows(rows: Rows, neurons: Indices, n_neurons: int) -> torch.Tensor:
+    """Return how many rows of positive weight each neuron has."""
+    active = neurons if rows.weights is None else neurons[rows.weights > 0]
+    own = torch.from_numpy(np.bincount(active + 1, minlength=n_neurons + 1)[1:])
+    return rows.total([[own.to(rows.device, torch.float64)]], [(n_neurons,)])[0]
 
 
 def overview(settings: Settings, data: TrainingData) -> Principal:
@@ -186,6 +195,6 @@ def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal)
 
 
 def _auto_grid(settings: Settings, rows: Rows, principal: Principal) -> Grid:
-    neurons = auto_neurons(rows.count.active, settings.sized_for_clusters)
+    neurons = auto_neurons(rows.count.active, settings.sized_for_clusters, bool(rows.gaps))
     shape = auto_shape(neurons, principal, settings.topology, settings.pbc)
     return require_room(shared_grid(shape, settings.topology, settings.pbc), rows.n_features)

@@ -108,6 +108,8 @@ def rounding_steps(cells: Cells) -> Floats:
     constant = cells.variances <= np.square(1e-6 * scales)
     counts = np.where(cells.counts > 1.5, cells.counts, 0)  # one row is always constant
     steps = np.zeros(len(scales))
+    if constant.all() and len(cells) <= np.count_nonzero(scales) + 1:
+        return steps  # so few points are no lattice
     for feature in np.flatnonzero(counts @ constant > 0.25 * counts.sum()):
         gaps = np.diff(np.sort(means[constant[:, feature], feature]))
         rises = gaps[gaps > 1e-6 * scales[feature]]

@@ -74,6 +74,8 @@ class ClusterFinder:
                     "method='auto'."
                 )
             return self._described(method, self._by_size(self._hdbscan(most)))
+        if count is not None and most is not None and count > most:
+            raise ValueError(f"n_clusters={count} is more than max_clusters={most}. Pass only one.")
         if count is not None and count > distinct:
             raise ValueError(
                 f"n_clusters={count} is more than the {distinct} distinct neurons that hold rows. "
@@ -195,7 +197,7 @@ class ClusterFinder:
             labels=row_labels,
             n_clusters=count,
             n_groups=n_groups,
-            verdict=_verdict(shared),
+            verdict=_verdict(shared) if grid.n_neurons > 1 else "One neuron cannot show groups.",
             centers=portraits.of_neurons(fitted, labels, count)[0],
             scores=scores,
             connectedness=connected,
@@ -221,6 +223,8 @@ def _verdict(shared: Floats) -> str:
         return (
             f"The {count} clusters are separate groups: a gap or a valley parts each from the rest."
         )
+    if (lost := np.count_nonzero(~shared.any(axis=0))) and within_groups:
+        return f"{groups}, and {lost} of them {'is' if lost == 1 else 'are'} in no cluster."
     if count < n_groups and whole_groups:
         return f"{groups}, so some of the {count} clusters hold several."
     if within_groups:

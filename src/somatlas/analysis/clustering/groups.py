@@ -20,7 +20,8 @@ from somatlas.grid import Indices
 
 _ENTWINED = 0.2  # a cluster that has this share of its affinity with another is part of it
 _DOUBT = 0.6  # how much evidence a valley may lack, until the borders have been straightened
-_CLEAR = 0.5  # the evidence that the first valley needs
+_CLEAR = 0.6  # the evidence that the first valley needs, and any between large clusters
+_MANY_ROWS = 250
 _WEAK = 2.0  # evidence that still leaves doubt
 _MOVES = 4
 _COMPACT = 2.5  # how many times the lowest cut a compact partition may have, and be preferred
@@ -44,10 +45,7 @@ class GroupFinder:
     def joined(self, labels: Indices, count: int | None = None) -> Indices:
         """Join the clusters that no valley parts, or else the least separate down to `count`."""
         while labels.max() + 1 > (count or 1):
-            pairs = [
-                (self._valley(a, b).evidence, share, a[0], b[0])
-                for a, b, share in self._pairs(labels)
-            ]
+            pairs = [(self._margin(a, b), share, a[0], b[0]) for a, b, share in self._pairs(labels)]
             least = min(evidence for evidence, *_ in pairs)
             if least > 0 and count is None:
                 break
@@ -96,6 +94,11 @@ class GroupFinder:
                 break
             labels = moved
         return labels
+
+    def _margin(self, a: Indices, b: Indices) -> float:
+        """Return the evidence to spare. Many rows can show a valley clearly, so they must."""
+        rows = min(self._graph.counts[a].sum(), self._graph.counts[b].sum())
+        return self._valley(a, b).evidence - _CLEAR * min(float(rows) / _MANY_ROWS, 1)
 
     def _pairs(self, labels: Indices) -> list[tuple[Indices, Indices, float]]:
         """Return the cells of each two touching clusters, and the smaller's share of affinity."""

@@ -49,7 +49,8 @@ def mixtures(
         if "covariance_type" not in options:
             settings["weights_init"] = masses / weights.sum()
             settings["precisions_init"] = np.tile(np.eye(points.shape[1]) / spread, (count, 1, 1))
-        yield GaussianMixture(count, **settings).fit(resample).predict(points)
+        labels = GaussianMixture(count, **settings).fit(resample).predict(points)
+        yield labels if len(np.unique(labels)) == count else start  # a component may win no neuron
 
 
 def hdbscan(points: Floats, options: dict[str, Any]) -> Any:
@@ -63,21 +64,18 @@ def hdbscan(points: Floats, options: dict[str, Any]) -> Any:
 
 
 def mended(labels: Indices, groups: Indices, points: Floats) -> Indices:
-    """Join HDBSCAN's clusters that lie in one of the separate `groups`, and win back their rims.
+    """Return the separate `groups`, without the stray points that HDBSCAN's `labels` call noise.
 
-    Neurons are few and unevenly spaced, so HDBSCAN breaks groups up, and calls much of them noise.
-    What stays noise lies far from the others, compared with the usual spacing in its group.
+    Neurons are few and unevenly spaced, so HDBSCAN breaks large groups up, lumps small ones, and
+    calls their rims noise. A stray lies far from the others, by the usual spacing in its group.
     """
     from sklearn.neighbors import NearestNeighbors
 
     if len(points) < 4:
-        return labels
-    shared = np.zeros((labels.max() + 2, groups.max() + 1))  # the last row is for noise
-    np.add.at(shared, (labels, groups), 1)
+        return groups
     spacing = NearestNeighbors(n_neighbors=2).fit(points).kneighbors()[0][:, 1]
     usual = reduce_target(groups, spacing, groups.max() + 1, "median")
-    rim = np.where(spacing <= _STRAY * usual[groups], groups, -1)
-    return np.where(labels < 0, rim, shared.argmax(axis=1)[labels])
+    return np.where((labels < 0) & (spacing > _STRAY * usual[groups]), -1, groups)
 
 
 def average_linkage(points: Floats, counts: list[int]) -> Iterator[Indices]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
+from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from somatlas.analysis.clustering.cells import Cells
 from somatlas.analysis.clustering.merging import renumbered
+from somatlas.analysis.clustering.scores import cluster_sums
 from somatlas.analysis.clustering.ward import ward
 from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Indices
@@ -72,11 +75,20 @@ class Neurons:
 
     @cached_property
     def evidence(self) -> Cells:
-        """The pools as cells. Their counts are of rows seen: large weights do not raise them."""
-        cells, row_weight = self.cells.pooled(self.pools), self._fitted.stats.row_weight
-        if not 0 < row_weight < np.inf:  # the squares of the weights were out of range
-            row_weight = cells.counts.min()
-        return Cells(cells.counts / row_weight, cells.means, cells.variances)
+        """The pools as cells, counted by the rows that were seen, and with their gaps filled.
+
+        Sample weights shape the density, but are no evidence: a row counts at most twice.
+        """
+        stats, cells = self._fitted.stats, self.cells.pooled(self.pools)
+        rows = np.bincount(self.pools, stats.n_rows.numpy()[self.occupied])
+        weights = cells.counts / rows
+        counts: Any = rows * np.minimum(weights / np.median(weights), 2)
+        present = cluster_sums(self.pools, stats.weights.numpy()[self.occupied], len(cells))
+        cells, coverage = (
+            Cells(counts, cells.means, cells.variances),
+            present / cells.counts[:, None],
+        )
+        return cells if coverage.min() > 1 - 1e-9 else _with_gaps_filled(cells, coverage)
 
     def _centred(self, points: Floats) -> Floats:
         centred: Floats = points - np.average(points, axis=0, weights=self.weights)
@@ -97,3 +109,20 @@ def _guessed_variances(means: Floats, hits: Floats) -> Floats:
     gaps = NearestNeighbors(n_neighbors=1).fit(means).kneighbors()[0]
     spreads = np.square(gaps) / 4 * (1 - 1 / hits[:, None]).clip(min=0)
     return np.repeat(spreads / means.shape[1], means.shape[1], axis=1)
+
+
+def _with_gaps_filled(cells: Cells, coverage: Floats) -> Cells:
+    """Give the rows that lack a feature the values, and the doubt, of the nearest that have it.
+
+    Otherwise they would stand at their prototype's value, as a tight group of their own.
+    """
+    known = np.where(coverage > 0, cells.means, np.nan)
+    ranks = nan_euclidean_distances(known).argsort(axis=1).argsort(axis=1)
+    nearness, given = (3.0 + ranks) ** -6, coverage * cells.counts[:, None]
+    total = nearness @ given + 1e-300
+    means = nearness @ (given * cells.means) / total
+    variances = nearness @ (given * (cells.variances + cells.means**2)) / total - means**2
+    lacking = (1 - coverage).clip(min=0)
+    between = coverage * lacking * np.square(means - cells.means)
+    variances = coverage * cells.variances + lacking * variances.clip(min=0) + between
+    return Cells(cells.counts, cells.means + lacking * (means - cells.means), variances)

@@ -27,15 +27,14 @@ _WORTH_TELLING = 0.5
 
 @np.errstate(invalid="ignore")
 def of_neurons(fitted: FittedMap, labels: Indices, count: int) -> tuple[Floats, Floats]:
-    """Return the mean and the variance of each feature in each cluster, from the map's sums."""
+    """Return each cluster's means and variances from the map's sums; NaN where they are unknown."""
     stats = fitted.stats
     own = stats.means(otherwise=fitted.prototypes()).numpy()
     weights = stats.weights.numpy()
     masses = cluster_sums(labels, weights, count)
     means = cluster_sums(labels, stats.values.numpy(), count) / masses
     scatter = weights * np.square(own - np.nan_to_num(np.vstack([means, own[:1]]))[labels])
-    if stats.scatter is not None:
-        scatter += stats.scatter.numpy()
+    scatter += np.nan if stats.scatter is None else stats.scatter.numpy()
     centres = fitted.distance.restore_codebook(torch.from_numpy(means)).numpy()
     return centres, cluster_sums(labels, scatter, count) / masses
 

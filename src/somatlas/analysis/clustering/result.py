@@ -118,6 +118,7 @@ class Clustering:
         X : table of shape (n, d), optional
             The rows to describe. By default they are the training rows, from the map's sums.
             Under the cosine metric those sums are of directions, so pass `X` for your own units.
+            A map from a codebook, a layer or a file of format 1 needs `X` for the deviations.
 
         Returns
         -------
@@ -163,7 +164,7 @@ class Clustering:
         columns = {f"cluster_{number}": shares[:, number] for number in range(self.n_clusters)}
         if counts[:, -1].any():
             columns["noise"] = shares[:, -1]
-        group = pl.Series(names.tolist() if names.dtype == object else names, strict=False)
+        group = pl.Series(names.tolist(), strict=False)
         return pl.DataFrame({"group": group, "rows": counts.sum(axis=1)} | columns)
 
     def __repr__(self) -> str:
