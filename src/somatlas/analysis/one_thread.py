@@ -38,8 +38,14 @@ _LIMITS: dict[int, _BlasLimit] = {}  # by process: a forked child may inherit a 
 @contextmanager
 def on_this_thread() -> Iterator[None]:
     """Use no other thread. The products are small, and idle BLAS workers spin between them."""
-    blas = _LIMITS.setdefault(os.getpid(), _BlasLimit())
-    with own_threads(), _libraries().select(user_api="openmp").limit(limits=1), blas:
+    with own_threads(), _libraries().select(user_api="openmp").limit(limits=1), one_blas_thread():
+        yield
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's products on the thread that asks for them, so results never depend on threads."""
+    with _LIMITS.setdefault(os.getpid(), _BlasLimit()):
         yield
 
 

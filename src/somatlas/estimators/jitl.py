@@ -4,60 +4,89 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from somatlas.analysis.local_models import predict_locally
-from somatlas.analysis.projection import reconstruct
-from somatlas.analysis.retrieval import RowIndex
+from somatlas.analysis.one_thread import one_blas_thread
+from somatlas.analysis.sensor.blend import Blend, Method, predict, validate
+from somatlas.analysis.sensor.global_models import GlobalModels, Inputs
+from somatlas.analysis.sensor.neighbours import Past
+from somatlas.data.lags import read_lags, with_lags
 from somatlas.data.parameters import Parameters
 from somatlas.data.row_log import RowLog
-from somatlas.data.schema import Schema
+from somatlas.data.rows import spans
+from somatlas.data.statistics import Bounds
 from somatlas.data.stream import read_in_order
-from somatlas.data.table import as_table
+from somatlas.data.stream_rows import open_rows
+from somatlas.data.table import Table, as_table
 from somatlas.data.targets import as_array, read_targets, row_weights
 from somatlas.estimators.meta import MetaEstimator
 from somatlas.estimators.som import SOM
-from somatlas.grid import Floats
+from somatlas.fitted_map import FittedMap
+from somatlas.grid import Floats, Indices
 from somatlas.resources import own_threads
 
 _HISTORY = ("rows", "targets", "neurons")
+_VALIDATIONS_A_REFIT = 8
+_QUERY_VALUES = 2**21
+
+
+class _Tuning(NamedTuple):
+    """What the stretches held out in time have shown, for each target."""
+
+    blends: list[Blend]
+    reports: list[dict[str, Any] | None]
+    until_next: int  # rows
 
 
 class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
-    """Predict each row by a small ridge regression on the past rows most like it.
+    """A soft sensor: a global ridge regression, corrected by local ones on the most similar rows.
 
-    The map retrieves candidates, the nearest of them are kept, and nearer ones weigh more. A
-    prediction never leaves their targets' range by more than half of it.
+    Give it the rows in time order. It predicts stretches of them from the rows before, and blends
+    the models by how they did there. The same stretches calibrate its standard deviation. A
+    prediction never leaves the targets' range by more than half of it.
 
     **The estimator keeps its history of rows and targets**, and so does a saved copy.
 
     Parameters
     ----------
     som : SOM, optional
-        The map to clone and fit. The default is ``SOM(scale="standard")``.
-    n_neighbors : int, default=50
-        The rows in each local model.
+        The map to clone and fit, which retrieves the similar rows. The default is
+        ``SOM(scale="standard")``.
+    n_neighbors : int or "auto", default="auto"
+        A number asks for one local model of so many rows, and no blend.
     alpha : float or "auto", default="auto"
-        The ridge penalty, relative to the variance of those rows. "auto" chooses it for each
-        query and target, by leaving the neighbours out in turn.
+        The local models' ridge penalty, relative to the variance of their rows.
     max_history : int, optional
-        Keep only so many of the latest rows.
+        Keep only so many of the latest rows that have a target.
+    lags : list of int, optional
+        Rows are consecutive in time, and each also sees those so many rows before it. What lies
+        before a table's start is a missing value.
 
     Attributes
     ----------
+    validation_ : dict, a list of them for several targets, or None under 20 rows
+        How it did on the stretches held out: its "rmse", beside a plain ridge's "ridge_rmse" and
+        the past mean's "mean_rmse"; the "coverage" of its 95% band; and the models' "shares". The
+        "n_rows" held out have the numbers "rows", and got these "predictions" and "std". After
+        `partial_fit`, those numbers count the rows of the history.
     n_history_ : int
         The number of rows kept.
     som_ : SOM
-        The fitted map.
+        The fitted map, of the rows without their lags.
     """
 
     n_history_: int
-    _history: RowLog  # rows with their gaps filled, targets, neurons
-    _index: RowIndex
+    validation_: Any
+    _history: RowLog  # rows with their lags and with their gaps filled, targets, neurons
+    _lags: tuple[int, ...]
+    _pasts: list[Past]  # one for each target, like the next
+    _models: list[GlobalModels]
+    _tuning: _Tuning
     _one_target: bool
     _until_refit: int
     _default_map: ClassVar[dict[str, Any]] = {"scale": "standard"}
@@ -66,38 +95,52 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         self,
         som: SOM | None = None,
         *,
-        n_neighbors: int = 50,
+        n_neighbors: int | str = "auto",
         alpha: float | str = "auto",
         max_history: int | None = None,
+        lags: Any = None,
     ) -> None:
         self.som = som
         self.n_neighbors = n_neighbors
         self.alpha = alpha
         self.max_history = max_history
+        self.lags = lags
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Fit the map, and keep the rows `X` with their targets `y`, of shape (n,) or (n, k).
+        """Fit the map, keep the rows that have a target, and choose how local to be.
 
         Parameters
         ----------
         X : table of shape (n, d)
+            The rows, oldest first.
         y : array of shape (n,) or (n, k)
+            Their targets, with NaN where there is none.
 
         Returns
         -------
         self
         """
-        most = self._settings()[2]
-        table = as_table(X)
+        most, lags, table = self._settings()[1], read_lags(self.lags), as_table(X)
         targets = self._targets(y, len(table.values))
+        one_target, targets = targets.ndim == 1, targets.reshape(len(targets), -1)
+        labelled = np.flatnonzero(~np.isnan(targets).all(axis=1))[-most if most else 0 :]
+        first = max(int(labelled[0]) - lags[-1], 0) if most and len(labelled) else 0
+        table, targets = as_table(table.select(slice(first, None))), targets[first:]
+        som = self._new_map().fit(table)
+        with one_blas_thread(), own_threads():
+            # The map's range leaves gross outliers out.
+            limits = som.map_.noise_fences() if som.map_.distance.directional else som.map_.stats.bounds
+            kept, entries = _entries(som.map_, table, targets, som.labels_, lags, limits)
         latest = slice(-most if most else 0, None)
-        self._start(self._new_map(), table.select(latest), targets[latest])
+        history = RowLog(*(column[latest] for column in entries))
+        self._store(som, history, lags, one_target, len(history), numbers=kept[latest] + first)
         return self
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add rows to the history, or fit if there is none.
 
         The map is fitted anew each time that as many rows have come as it was last fitted on.
+        The blend is chosen anew eight times as often.
 
         Parameters
         ----------
@@ -110,33 +153,31 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         """
         if not hasattr(self, "som_"):
             return self.fit(X, y)
-        most = self._settings()[2]
+        most = self._settings()[1]
         table, som = as_table(self._read(X)), self.som_
         targets = self._targets(y, len(table.values)).reshape(len(table.values), -1)
-        if targets.shape[1] != (expected := self._history.columns[1].shape[1]):
+        if targets.shape[1] != (expected := len(self._pasts)):
             raise ValueError(f"y has {targets.shape[1]} targets, but the history has {expected}.")
-        history = self._history.appended(
-            _entries(som, table, targets, as_array(som.predict(table))), most
-        )
-        if len(targets) < self._until_refit:
-            self._store(som, history, self._one_target, self._until_refit - len(targets))
-        else:
-            rows, targets, _ = history.columns
-            self._start(
-                self._map_like(som.map_),
-                rows,
-                targets[:, 0] if self._one_target else targets,
-                som.map_.schema,
-            )
+        neurons, fences = as_array(som.predict(table)), som.map_.noise_fences()
+        with one_blas_thread(), own_threads():
+            inputs = self._models[0].inputs
+            kept, entries = _entries(som.map_, table, targets, neurons, self._lags, fences, inputs)
+        history, until_refit = self._history.appended(entries, most), self._until_refit - len(kept)
+        tuning = self._tuning._replace(until_next=self._tuning.until_next - len(kept))
+        if until_refit <= 0:
+            som, history = self._mapped_anew(history)
+            tuning, until_refit = tuning._replace(until_next=0), len(history)
+        still_valid = tuning if tuning.until_next > 0 else None
+        self._store(som, history, self._lags, self._one_target, until_refit, still_valid)
         return self
 
+    @one_blas_thread()
     @own_threads()
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the targets of each row, NaN for one without a BMU.
 
-        With `return_std`, also return the standard deviation of each prediction's error, estimated
-        from how well the local model predicts its own rows when they are left out. It grows
-        where a row lies beyond those in a direction that they say nothing about.
+        With `return_std`, also return the standard deviation of each prediction's error, calibrated
+        on the stretches held out in time. It grows where a row has gaps, or lies far out.
 
         Parameters
         ----------
@@ -147,17 +188,22 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         -------
         array of shape (n,) or (n, k), or with `return_std` two of them
         """
-        table = self._read(X)
-        n_neighbors, alpha, _ = self._settings()
-        past, targets, _ = self._history.columns
-        with self.som_.map_.searching(table) as (search, rows):
-            both = predict_locally(search, rows, past, targets, self._index, n_neighbors, alpha)
+        table, method = self._read(X), self._settings()[0]
+        sensors = list(zip(self._pasts, self._models, self._tuning.blends, strict=True))
+        parts, before = [], np.empty((0, self.n_features_in_))
+        for block in open_rows(table, "cpu").blocks():
+            for span in spans(len(block), max(_QUERY_VALUES // self._pasts[0].rows.shape[1], 1)):
+                values = np.vstack([before, block.read(span).values.numpy()])
+                queries = with_lags(values, self._lags)[len(before) :]
+                before = values[max(len(values) - self._lags[-1], 0) :]
+                parts.append(np.stack([predict(*each, method, queries) for each in sensors], axis=2))
+        both = torch.from_numpy(np.concatenate(parts))
         both = both[..., 0] if self._one_target else both
         mean, std = (table.result(part.contiguous()) for part in both.unbind(dim=1))
         return (mean, std) if return_std else mean
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the coefficient of determination, R squared, of the predictions.
+        """Return the coefficient of determination, R squared, over the rows that have a target.
 
         Parameters
         ----------
@@ -170,8 +216,13 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         float
         """
         predicted = as_array(self.predict(read_in_order(X, "y")))
-        weights = row_weights(sample_weight, len(predicted))
-        return float(r2_score(self._targets(y, len(predicted)), predicted, sample_weight=weights))
+        weights, targets = row_weights(sample_weight, len(predicted)), self._targets(y, len(predicted))
+        scores = []
+        for true, found in zip(*(a.reshape(len(a), -1).T for a in (targets, predicted)), strict=True):
+            known = ~np.isnan(true)
+            own = None if weights is None else weights[known]
+            scores.append(r2_score(true[known], found[known], sample_weight=own))
+        return float(np.mean(scores))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -185,50 +236,96 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
             **history,
             "one_target": self._one_target,
             "until_refit": self._until_refit,
+            "lags": self._lags,
+            "blends": [tuple(blend) for blend in self._tuning.blends],
+            "validation": self._tuning.reports,
+            "until_validation": self._tuning.until_next,
         }
 
     def __restore_state__(self, state: dict[str, Any]) -> None:
-        history = RowLog(*(state[name] for name in _HISTORY))
-        self._store(state["map"], history, state["one_target"], state["until_refit"])
+        history, count = RowLog(*(state[name] for name in _HISTORY)), state["targets"].shape[1]
+        # Format 1 has one local model, and none of the keys that are asked for by `get`.
+        blends = [Blend(*fields) for fields in state.get("blends", [Blend.untested()] * count)]
+        reports = state.get("validation", [None] * count)
+        tuning = _Tuning(blends, reports, state.get("until_validation", 0))
+        lags, one_target = state.get("lags", (0,)), state["one_target"]
+        self._store(state["map"], history, lags, one_target, state["until_refit"], tuning)
 
-    def _settings(self) -> tuple[int, float | None, int | None]:
+    def _settings(self) -> tuple[Method, int | None]:
         read = Parameters(
             n_neighbors=self.n_neighbors, alpha=self.alpha, max_history=self.max_history
         )
-        alpha = read.number("alpha", math.inf, "auto")
-        return read.whole("n_neighbors", 1), alpha, read.whole("max_history", 1, None)
+        method = Method(read.whole("n_neighbors", 1, "auto"), read.number("alpha", math.inf, "auto"))
+        return method, read.whole("max_history", 1, None)
 
     def _targets(self, y: Any, count: int) -> Floats:
         self._require_y(y)
-        targets = read_targets(y, count)
-        if len(missing := np.nonzero(np.isnan(targets))[0]):
-            raise ValueError(
-                f"y contains NaN in row {missing[0]}, or is masked there. Drop rows without a "
-                "target."
-            )
-        return targets
+        return read_targets(y, count)
 
-    def _start(self, som: SOM, X: Any, targets: Floats, schema: Schema | None = None) -> None:
-        som.fit(table := as_table(X))
-        history = RowLog(*_entries(som, table, targets.reshape(len(targets), -1), som.labels_))
-        if schema is not None:  # the history is an array, but its columns have names
-            named = replace(som.map_.schema, columns=schema.columns, named=schema.named)
-            som.set_map(replace(som.map_, schema=named))
-        self._store(som, history, targets.ndim == 1, len(history))
+    def _mapped_anew(self, history: RowLog) -> tuple[SOM, RowLog]:
+        rows, targets, _ = history.columns
+        old = self.som_.map_
+        som = self._map_like(old).fit(rows[:, : old.schema.n_features])
+        # The history is an array, but its columns have names.
+        named = replace(som.map_.schema, columns=old.schema.columns, named=old.schema.named)
+        som.set_map(replace(som.map_, schema=named))
+        return som, RowLog(*(column[som.labels_ >= 0] for column in (rows, targets, som.labels_)))
 
-    def _store(self, som: SOM, history: RowLog, one_target: bool, until_refit: int) -> None:
+    @one_blas_thread()
+    @own_threads()
+    def _store(
+        self,
+        som: SOM,
+        history: RowLog,
+        lags: tuple[int, ...],
+        one_target: bool,
+        until_refit: int,
+        tuning: _Tuning | None = None,
+        numbers: Indices | None = None,
+    ) -> None:
+        """Fit the global models, and keep it all. Without a `tuning`, find one."""
+        rows, targets, neurons = history.columns
+        pasts = [Past.of(som.map_, rows, column, neurons) for column in targets.T]
+        if not all(map(len, pasts)):
+            raise ValueError("y has no value in any row that has inputs, so there is nothing to learn.")
+        if tuning is None:
+            blends, reports = zip(*(validate(past, self._settings()[0]) for past in pasts), strict=True)
+            numbers = np.arange(len(history)) if numbers is None else numbers
+            for report, column in zip(reports, targets.T, strict=True):
+                if report:
+                    report["rows"] = numbers[~np.isnan(column)][report["rows"]]
+            tuning = _Tuning(list(blends), list(reports), len(history) // _VALIDATIONS_A_REFIT)
         self._keep(
             som,
             n_history_=len(history),
+            validation_=tuning.reports[0] if len(pasts) == 1 else tuning.reports,
             _history=history,
-            _index=RowIndex.of(history.columns[2], som.grid_.n_neurons),
+            _lags=lags,
+            _pasts=pasts,
+            _models=[GlobalModels.fit(past.rows, past.targets, past.gain) for past in pasts],
+            _tuning=tuning,
             _one_target=one_target,
             _until_refit=until_refit,
         )
 
 
-def _entries(som: SOM, X: Any, targets: Floats, labels: Any) -> tuple[Any, ...]:
-    """Return copies of what the history keeps of the rows that have a BMU."""
-    with som.map_.searching(X) as (search, rows):
-        filled = reconstruct(search, rows, gaps_only=True).cpu().numpy()
-    return tuple(column[labels >= 0] for column in (filled, targets, labels))
+def _entries(
+    fitted: FittedMap,
+    table: Table,
+    targets: Floats,
+    neurons: Indices,
+    lags: tuple[int, ...],
+    limits: Bounds,
+    inputs: Inputs | None = None,
+) -> tuple[Indices, tuple[Any, ...]]:
+    """Return which rows have a target and a BMU, and copies of what the history keeps of them.
+
+    A value outside the `limits` is a spike, and is filled in like a gap.
+    """
+    values = as_array(table.values).astype(np.float64)
+    values[limits.excludes(torch.from_numpy(values)).numpy()] = np.nan
+    kept = np.flatnonzero(~np.isnan(targets).all(axis=1) & ~np.isnan(values).all(axis=1) & (neurons >= 0))
+    rows = with_lags(values, lags)
+    if inputs is None:
+        inputs = Inputs.fit(rows, np.tile(fitted.schema.scaling.weights.numpy(), len(lags)))
+    return kept, (inputs.fill(rows[kept])[0], targets[kept], neurons[kept])
