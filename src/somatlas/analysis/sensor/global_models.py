@@ -1,0 +1,123 @@
+"""Linear models of all the past rows, and what their inputs say about each other."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somatlas.data.rows import spans
+from somatlas.grid import Floats
+
+GLOBAL_MODELS = ("global", "shrunken global", "recent global", "mean")
+_MOST_VALUES = 2**20  # of the rows that a model is fitted on. More are thinned evenly
+_SHRUNKEN = 0.1  # that model's penalty, for each row
+_HALF_LIFE = 1 / 8  # of the history, for the recent model
+_RECENT_SHARES = (1 / 100, 1 / 25)  # of the history, over which a drift is measured
+
+
+class Inputs(NamedTuple):
+    """The inputs' means, units and correlations."""
+
+    centre: Floats
+    gain: Floats  # to standard deviations; 0 for a column that is constant or has no weight
+    precision: Floats
+
+    @classmethod
+    def fit(cls, rows: Floats, used: Floats) -> Inputs:
+        """Learn from `rows`, which may have gaps. Only columns where `used` is positive count."""
+        rows = rows[thinning(rows)]
+        counts = (~np.isnan(rows)).sum(axis=0).clip(min=1)
+        centre = np.nansum(rows, axis=0) / counts
+        offsets = np.nan_to_num(rows - centre)
+        deviations = np.sqrt(np.square(offsets).sum(axis=0) / counts)
+        varies = (used > 0) & (deviations > 1e-13 * np.abs(centre))
+        gain = np.divide(1, deviations, out=np.zeros_like(centre), where=varies)
+        offsets *= gain
+        correlation = offsets.T @ offsets / (len(rows) + len(centre))
+        np.fill_diagonal(correlation, 1 + 1e-6)
+        return cls(centre, gain, np.linalg.inv(correlation))
+
+    def standardise(self, rows: Floats) -> Floats:
+        """Return `rows` in standard deviations from the mean."""
+        return (rows - self.centre) * self.gain
+
+    def fill(self, rows: Floats, slopes: Floats | None = None) -> tuple[Floats, Floats]:
+        """Fill each gap with its expectation, given the rest of its row.
+
+        Also return the variance that the gaps leave in each row's product with `slopes`.
+        """
+        missing, doubt = np.isnan(rows), np.zeros(len(rows))
+        if not missing.any():
+            return rows, doubt
+        filled, counts = np.where(missing, self.centre, rows), missing.sum(axis=1)
+        units = np.divide(1, self.gain, out=np.zeros_like(self.gain), where=self.gain > 0)
+        slopes = np.zeros_like(units) if slopes is None else slopes
+        for count in np.unique(counts[counts > 0]):
+            alike = np.flatnonzero(counts == count)
+            for span in spans(len(alike), max(_MOST_VALUES // count**2, 1)):
+                own = alike[span]
+                gaps = np.nonzero(missing[own])[1].reshape(-1, count)
+                pull = np.take_along_axis(self.standardise(filled[own]) @ self.precision, gaps, 1)
+                system = self.precision[gaps[:, :, None], gaps[:, None]]
+                solved = np.linalg.solve(system, np.stack([-pull, slopes[gaps]], axis=2))
+                filled[own[:, None], gaps] += solved[..., 0] * units[gaps]
+                doubt[own] = (solved[..., 1] * slopes[gaps]).sum(axis=1)
+        return filled, doubt
+
+
+class GlobalModels(NamedTuple):
+    """The `GLOBAL_MODELS`, on standardised inputs."""
+
+    inputs: Inputs
+    slopes: Floats  # (inputs, models)
+    levels: Floats  # (models,)
+    limit: float  # a residual beyond this is a spike, in the target or in an input
+    variance: float  # of the first model's residuals
+    drifts: Floats  # the mean of its latest residuals, over each of `_RECENT_SHARES`
+    ends: Floats  # the range of the targets
+
+    @classmethod
+    def fit(cls, rows: Floats, targets: Floats, used: Floats) -> GlobalModels:
+        """Fit the models to `rows` in time order. Spikes get little weight."""
+        inputs, few = Inputs.fit(rows, used), thinning(rows)
+        z, y = inputs.standardise(rows[few]), targets[few]
+        weights, _ = _calm(y - np.median(y))
+        for _ in range(3):
+            slopes, level = ridge(z, y, weights, 1.0)
+            weights, limit = _calm(residuals := y - level - z @ slopes)
+        age = np.linspace(1, 0, len(y))
+        fits = (
+            ridge(z, y, weights, 1.0),
+            ridge(z, y, weights, _SHRUNKEN * len(y)),
+            ridge(z, y, weights * 0.5 ** (age / _HALF_LIFE), 1.0),
+            (0 * slopes, np.average(y, weights=_calm(y - np.median(y))[0])),
+        )
+        latest = slice(-max(round(_RECENT_SHARES[-1] * len(rows)), 2), None)
+        errors = targets[latest] - fits[0][1] - inputs.standardise(rows[latest]) @ fits[0][0]
+        errors = errors.clip(-limit, limit)
+        drifts = [errors[-max(round(share * len(rows)), 1) :].mean() for share in _RECENT_SHARES]
+        variance = np.square(residuals.clip(-limit, limit)).mean()
+        all_slopes, levels = (np.stack(part, axis=-1) for part in zip(*fits, strict=True))
+        ends = np.array([targets.min(), targets.max()])
+        return cls(inputs, all_slopes, levels, limit, variance, np.array(drifts), ends)
+
+
+def ridge(z: Floats, y: Floats, weights: Floats, penalty: float) -> tuple[Floats, float]:
+    """Return the slopes and the intercept of a weighted ridge regression."""
+    centre, level = weights @ z / weights.sum(), weights @ y / weights.sum()
+    weighted = (z - centre).T * weights
+    slopes = np.linalg.solve(weighted @ z + penalty * np.eye(len(centre)), weighted @ (y - level))
+    return slopes, float(level - centre @ slopes)
+
+
+def thinning(rows: Floats) -> slice:
+    """Return an even choice of `rows` that is enough for a linear model."""
+    return slice(None, None, len(rows) // max(_MOST_VALUES // rows.shape[1], 20 * rows.shape[1]) + 1)
+
+
+def _calm(residuals: Floats) -> tuple[Floats, float]:
+    """Return weights that fall off beyond a limit: 4 deviations, if the residuals are Gaussian."""
+    sizes = np.abs(residuals)
+    limit = float(2 * np.quantile(sizes, 0.95)) or float(sizes.max()) or 1.0
+    return np.square(limit / np.maximum(sizes, limit)), limit
