@@ -1,87 +1,81 @@
-"""How unusual each feature of a row is, given the nearest normal state."""
+"""How unusual a row is, and each of its features, given a normal state."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from somatlas.data.devices import as_tensor, scratch_cells
+from somatlas.data.devices import CHUNK_CELLS
 from somatlas.grid import Floats
 
-_MOST_CORRELATED = 1000  # features; beyond this, each is judged on its own
-_UNSEEN_SPREADS = 6
-_SHRINKAGE = 0.01
+_FARTHEST = 1e100  # deviations; the square of more would overflow
+
+
+class Deviations(NamedTuple):
+    """Residuals in standard deviations, with their signs. Gaps are NaN."""
+
+    alone: Floats
+    given_others: Floats  # from what the other features predict, which shows a broken relation
+    t2: Floats  # Hotelling's T2 of each row, to which a gap adds its expected 1
 
 
 class ResidualModel(NamedTuple):
     """The spread and the correlations of normal residuals."""
 
     spread: Floats
-    precision: Floats | None  # of the residuals divided by `spread`
+    precision: Floats | None  # of the residuals divided by `spread`; None for no correlations
 
-    @classmethod
-    def fit(cls, residuals: Floats, floor: Floats) -> ResidualModel:
-        """Learn from `residuals`, which may have gaps; no spread is taken to be under `floor`."""
-        count, d = residuals.shape
-        spread = np.maximum(root_mean_square(residuals), floor)
-        if d > _MOST_CORRELATED:
-            return cls(spread, None)
-        standard = np.nan_to_num(residuals / spread)
-        # Shrunk so that few rows cannot make up exact relations between many features.
-        shrinkage = _SHRINKAGE + 0.5 * d / (count + d)
-        correlation = (1 - shrinkage) * standard.T @ standard / count
-        np.fill_diagonal(correlation, 1.0)
-        return cls(spread, np.linalg.inv(correlation))
-
-    def deviations(self, residuals: Tensor) -> Tensor:
-        """Return each residual in standard deviations, NaN where it is missing.
-
-        That is the root mean square of two views: the feature alone, and the feature against what
-        the other features' residuals predict for it, which shows a broken relation between them.
-        """
-        alone = residuals / as_tensor(self.spread, residuals.device)
+    def deviations(self, residuals: Floats) -> Deviations:
+        """Return how far the `residuals` lie from 0."""
+        alone = np.clip(residuals, -_FARTHEST, _FARTHEST) / self.spread
+        missing = np.isnan(alone)
         if self.precision is None:
-            return alone.abs_()
-        precision = as_tensor(self.precision, residuals.device)
-        given_others = _with_expected_gaps(alone, precision) @ precision / precision.diag().sqrt()
-        return alone.hypot(given_others).div_(2**0.5)
+            return Deviations(alone, alone, np.where(missing, 1, np.square(alone)).sum(axis=1))
+        filled = with_expected_gaps(alone, self.precision)
+        pull = filled @ self.precision
+        t2 = np.maximum(np.einsum("ij,ij->i", filled, pull), 0) + missing.sum(axis=1)
+        pull[missing] = np.nan
+        return Deviations(alone, pull / np.sqrt(self.precision.diagonal()), t2)
+
+    def by_column(self, residuals: Floats, n_lags: int) -> tuple[Floats, Floats]:
+        """Return each column's largest deviation, and each row's ``sqrt(T2 / features)``.
+
+        The `residuals` hold the columns at each lag side by side. A column is judged alone, and
+        given the others. With lags it is also judged for a bias that lasts over all of them.
+        """
+        alone, given_others, t2 = self.deviations(residuals)
+        count, width = residuals.shape
+        by_lag = count, n_lags, width // n_lags
+        largest = np.maximum(np.abs(alone), np.abs(given_others)).reshape(by_lag)
+        if n_lags == 1:
+            return largest[:, 0], np.sqrt(t2 / width)
+        largest = np.fmax.reduce(largest, axis=1)
+        if self.precision is not None:
+            pull = np.nan_to_num(given_others) * np.sqrt(self.precision.diagonal())
+            variance = np.einsum("ajbj->j", self.precision.reshape(by_lag[1:] * 2))
+            bias = pull.reshape(by_lag).sum(axis=1) / np.sqrt(variance)
+            largest = np.maximum(largest, np.abs(bias))
+        return largest, np.sqrt(t2 / width)
 
 
-def root_mean_square(residuals: Floats) -> Floats:
-    """Return each feature's typical residual, or 0 if it has none."""
-    present = np.maximum((~np.isnan(residuals)).sum(axis=0), 1)
-    spread: Floats = np.sqrt(np.nansum(np.square(residuals), axis=0) / present)
-    return spread
+def largest_of_row(deviations: Floats) -> Floats:
+    """Return each row's largest value, or NaN if it has none."""
+    largest: Floats = np.fmax.reduce(deviations, axis=1)
+    return largest
 
 
-def of_unseen_states(held_out: Floats, fitted: Floats, spread: Floats) -> NDArray[np.bool_]:
-    """Return which rows lie far out when `held_out`, only because their state went with them.
-
-    Such rows are normal, as their `fitted` residuals show, and would blind the threshold.
-    """
-    typical = [np.median(np.nansum(np.square(r / spread), axis=1)) for r in (held_out, fitted)]
-    inflation = np.sqrt(max(typical[0] / (typical[1] or 1), 1))
-    limits = np.maximum(_UNSEEN_SPREADS * inflation * spread, 3 * np.abs(fitted))
-    unseen: NDArray[np.bool_] = np.any(np.abs(held_out) > limits, axis=1)
-    # If most states are new, the future's will be too.
-    return unseen if unseen.mean() < 0.5 else np.zeros_like(unseen)
-
-
-def _with_expected_gaps(values: Tensor, precision: Tensor) -> Tensor:
+def with_expected_gaps(values: Floats, precision: Floats) -> Floats:
     """Fill each gap with its expectation given the rest of the row, so that it breaks nothing."""
-    missing, filled = values.isnan(), values.nan_to_num(0.0)
-    gapped = missing.any(dim=1).nonzero()[:, 0]
-    if not len(gapped):
-        return filled
-    width = int(missing.sum(dim=1).max())
-    for part in gapped.split(max(scratch_cells(values.device) // width**2, 1)):
-        real, where = missing[part].double().topk(width, dim=1)
-        system = precision[where[:, :, None], where[:, None]] * real[:, :, None] * real[:, None]
-        pull = (filled[part] @ precision).gather(1, where) * real
-        expected = torch.linalg.solve(system + torch.diag_embed(1 - real), -pull)
-        filled[part] = filled[part].scatter_add(1, where, expected)
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    filled, counts = np.where(missing, 0.0, values), missing.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        alike, size = np.flatnonzero(counts == count), max(CHUNK_CELLS // count**2, 1)
+        for rows in np.split(alike, range(size, len(alike), size)):
+            where = missing[rows].nonzero()[1].reshape(len(rows), count)
+            pull = np.take_along_axis(filled[rows] @ precision, where, axis=1)
+            system = precision[where[:, :, None], where[:, None]]
+            filled[rows[:, None], where] = np.linalg.solve(system, -pull[..., None])[..., 0]
     return filled

@@ -3,38 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import clone
-from torch import Tensor
+from numpy.typing import NDArray
 
-from somatlas.analysis.projection import rebuild
-from somatlas.analysis.residuals import ResidualModel, of_unseen_states, root_mean_square
+from somatlas.analysis.faults.history import NormalRows, steps_to_keep
+from somatlas.analysis.faults.instruments import FAULT_NAMES
+from somatlas.analysis.faults.monitor import (
+    Monitor,
+    NeuronMonitor,
+    Verdict,
+    unknown_validation,
+    validate,
+)
+from somatlas.analysis.one_thread import on_this_thread
+from somatlas.analysis.residuals import largest_of_row
+from somatlas.data.lags import read_lags
 from somatlas.data.parameters import Parameters
-from somatlas.data.rows import Chunk
-from somatlas.data.table import as_table
+from somatlas.data.table import Table, as_table
 from somatlas.data.targets import as_array
 from somatlas.estimators.meta import MetaEstimator
-from somatlas.estimators.som import SOM, som_params
-from somatlas.fitted_map import FittedMap
-from somatlas.grid import Floats
+from somatlas.estimators.som import SOM
 from somatlas.resources import own_threads
-from somatlas.search.sweep import chunk_size
-
-_FOLDS = 5
-_MOST_BLOCKS, _SHORTEST_BLOCK = 20, 50
-_CALIBRATION_ROWS = 100_000
-_STATE_ROWS = 3
 
 
 class SOMOutlierDetector(MetaEstimator):
     """A novelty detector: fit it on normal rows, in time order, and ask it about new ones.
 
-    A row is compared with the nearest normal state, the mean of one neuron's rows. Its score is
-    its largest standardised residual. The residuals' spread and the threshold come from
-    contiguous held-out folds, because rows that are close in time flatter each other.
+    The map tells which operating mode a row is in. The row is then judged by that mode's own
+    covariance: by Hotelling's T2 and by its largest single deviation, whichever is rarer. The modes
+    and the limit come from contiguous held-out folds, because rows that are close in time flatter
+    each other. A dead or frozen instrument raises an alarm too.
 
     Parameters
     ----------
@@ -42,64 +44,92 @@ class SOMOutlierDetector(MetaEstimator):
         The map to clone and fit. The default is ``SOM(scale="standard")``.
     contamination : float, default=0.05
         The share of new normal rows that may raise an alarm, above 0 and at most 0.5.
+    lags : list of int, optional
+        Judge each row together with the rows so many steps before it, such as ``[1, 2]``.
 
     Attributes
     ----------
     offset_ : float
-        The threshold on `score_samples`.
+        The threshold on `score_samples`, which is the same in every mode.
     som_ : SOM
-        The map, fitted on all rows.
+        The map of the columns of `X`, without lags.
+    validation_ : dict
+        The share of alarms in the last fifth of the history, when the modes and the limit are
+        learned from the rows before it. "false_alarms" is this detector's, and "t2_false_alarms"
+        that of plain Hotelling's T2. They are NaN for under 100 rows.
     """
 
     novelty = True  # scikit-learn's mark of a detector for new rows, which has no fit_predict
     offset_: float
-    _residuals: ResidualModel
+    validation_: dict[str, float]
+    _monitor: Monitor | NeuronMonitor
+    _history: NormalRows | None
     _default_map: ClassVar[dict[str, Any]] = {"scale": "standard"}
 
-    def __init__(self, som: SOM | None = None, *, contamination: float = 0.05) -> None:
+    def __init__(
+        self, som: SOM | None = None, *, contamination: float = 0.05, lags: Any = None
+    ) -> None:
         self.som = som
         self.contamination = contamination
+        self.lags = lags
 
     @own_threads()
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the normal states of `X`, and the threshold.
+        """Learn the operating modes of `X`, and the threshold.
 
         Parameters
         ----------
         X : table of shape (n, d)
+            Normal rows, in time order.
         y : ignored
 
         Returns
         -------
         self
         """
-        read = Parameters(contamination=self.contamination)
-        if not (contamination := read.number("contamination", 0.5)):
-            raise read.error("contamination", "above 0")
+        lags, contamination = self._settings()
         som = self._new_map().fit(table := as_table(X))
-        usable = np.setdiff1d(np.flatnonzero(som.labels_ >= 0), som.gross_outliers_, True)
-        if len(usable) < 2:
-            raise ValueError("X has 1 sample to learn from; a threshold needs at least 2 rows.")
-        usable = usable[:: -(-len(usable) // _CALIBRATION_ROWS)]
-        rows = table.select(usable)
-        fitted = _of_residuals(som.map_, rows, lambda r: r, (som.n_features_in_,)).cpu().numpy()
-        residuals = self._held_out_residuals(som, as_array(table.values[usable]).astype(np.float64))
-        # Rounding is no fault, even in a sensor that never moved.
-        span, level = np.ptp(som.codebook_, axis=(0, 1)), np.abs(som.codebook_).max(axis=(0, 1))
-        floor = np.maximum(
-            root_mean_square(fitted), 1e-6 * np.where(span, span, np.maximum(level, 1))
-        )
-        residuals = residuals[~of_unseen_states(residuals, fitted, floor)]
-        model = ResidualModel.fit(residuals, floor)
-        scores = _largest(model.deviations(torch.from_numpy(residuals))).numpy()
-        self._keep(som, offset_=-float(np.nanquantile(scores, 1 - contamination)), _residuals=model)
-        return self
+        history = _rows_to_keep(table, lags)
+        return self._learn(som, history, _sound_rows(som)[history.steps], lags, contamination)
+
+    @own_threads()
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add normal rows to those that the detector has kept, and learn from all of them anew.
+
+        Each call costs as much as a fit. Beyond 50,000 rows, the oldest are forgotten.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+            Normal rows, in time order, that follow the earlier ones.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        lags, contamination = self._settings()
+        table, fitted = as_table(self._read(X)), self.som_.map_
+        if self._history is None:
+            raise ValueError(
+                "This detector was saved without its rows, so partial_fit cannot add to them. "
+                "Call fit with the old and the new rows."
+            )
+        fitted.predict(table)  # a bad cell is reported by its place in X, not in the history
+        history = self._history.extended(_rows_to_keep(table, lags))
+        som = self._map_like(fitted).fit(history.values)
+        schema = replace(som.map_.schema, columns=fitted.schema.columns, named=fitted.schema.named)
+        som.set_map(replace(som.map_, schema=schema))
+        return self._learn(som, history, _sound_rows(som), lags, contamination)
 
     @own_threads()
     def contributions(self, X: Any) -> Any:
-        """Return how far each feature lies from the nearest normal state, in standard deviations.
+        """Return each column's part in each row's score, in about standard deviations.
 
-        The largest in a row is minus its `score_samples`. A frame gets a frame back.
+        The largest in a row is minus its `score_samples`. A dead or frozen instrument has the
+        largest. A frame gets a frame back.
 
         Parameters
         ----------
@@ -108,12 +138,30 @@ class SOMOutlierDetector(MetaEstimator):
         Returns
         -------
         table of shape (n, d)
+            NaN for a column of weight 0, and for a gap that is no fault.
         """
         table = as_table(self._read(X))
-        shape = (self.n_features_in_,)
-        return table.like_source(
-            _of_residuals(self.som_.map_, table, self._residuals.deviations, shape)
-        )
+        parts = self._judge(table, lambda verdict: verdict.contributions)
+        return table.like_source(torch.from_numpy(parts))
+
+    def instrument_faults(self, X: Any) -> NDArray[np.str_]:
+        """Return which instruments have stopped reporting, or repeat one value.
+
+        That is a fault once it has lasted far longer than is usual for the column, and at least 8
+        rows of `X`. A row that lacks most of its usual values is a fault at once.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+            Consecutive rows.
+
+        Returns
+        -------
+        ndarray of shape (n, d)
+            "dead", "frozen", or "" for a sound instrument.
+        """
+        names: NDArray[np.str_] = FAULT_NAMES[self._judge(self._read(X), lambda v: v.faults)]
+        return names
 
     @own_threads()
     def score_samples(self, X: Any) -> Any:
@@ -128,10 +176,8 @@ class SOMOutlierDetector(MetaEstimator):
         array of shape (n,)
         """
         table = self._read(X)
-        deviations = self._residuals.deviations
-        return table.result(
-            -_of_residuals(self.som_.map_, table, lambda r: _largest(deviations(r)), ())
-        )
+        scores = self._judge(table, lambda verdict: -largest_of_row(verdict.contributions))
+        return table.result(torch.from_numpy(scores))
 
     @own_threads()
     def decision_function(self, X: Any) -> Any:
@@ -167,60 +213,74 @@ class SOMOutlierDetector(MetaEstimator):
         return tags
 
     def __saved_state__(self) -> dict[str, Any]:
-        spread, precision = self._residuals
-        return {"map": self.som_, "offset": self.offset_, "spread": spread, "precision": precision}
+        state = {"map": self.som_, "offset": self.offset_}
+        if self._history is None:
+            return state | self._monitor.saved()
+        return state | {
+            "monitor": self._monitor.saved(),
+            "history": self._history._asdict(),
+            "validation": self.validation_,
+        }
 
     def __restore_state__(self, state: dict[str, Any]) -> None:
-        model = ResidualModel(state["spread"], state["precision"])
-        self._keep(state["map"], offset_=state["offset"], _residuals=model)
+        monitor: Monitor | NeuronMonitor
+        if "monitor" in state:
+            monitor, history = Monitor.restore(state["monitor"]), NormalRows(**state["history"])
+        else:
+            monitor, history = NeuronMonitor(state["spread"], state["precision"]), None
+        self._keep(
+            state["map"],
+            offset_=state["offset"],
+            validation_=state.get("validation", unknown_validation()),
+            _monitor=monitor,
+            _history=history,
+        )
+
+    def _settings(self) -> tuple[tuple[int, ...], float]:
+        read = Parameters(contamination=self.contamination)
+        if not (contamination := read.number("contamination", 0.5)):
+            raise read.error("contamination", "above 0")
+        return read_lags(self.lags), contamination
 
     def _new_map(self) -> SOM:
-        """Keep a small map from fitting closely: its own rows would then pass for too normal."""
+        """Keep a small map from fitting closely, so that each state has several rows."""
         som = super()._new_map()
         som.sigma_final = "wide" if som.sigma_final == "auto" else som.sigma_final
         return som
 
-    def _held_out_residuals(self, som: SOM, values: Floats) -> Floats:
-        """Return the residuals of rows from maps that never saw them, nor the rows beside them."""
-        # Each fold is several stretches, so that it seldom holds all of an operating mode.
-        blocks = min(max(len(values) // _SHORTEST_BLOCK, _FOLDS), _MOST_BLOCKS)
-        fold = np.arange(len(values)) * blocks // len(values) % _FOLDS
-        residuals = np.empty_like(values)
-        params = som_params(self._map_like(som.map_))  # of a growing map, only the size is kept
-        fold_map = SOM(**{name: params[name] for name in SOM().get_params()})
-        fold_map.set_params(shape=som.grid_.shape, callback=None)
-        for held in (fold == number for number in np.unique(fold)):
-            known = values[~held]
-            # A sensor that reported in this fold alone gets a level, and no residuals.
-            silent = np.isnan(known).all(axis=0)
-            known[:, silent] = som.codebook_.mean(axis=(0, 1))[silent]
-            model = clone(fold_map).fit(known).map_
-            residuals[held] = _of_residuals(
-                model, values[held], lambda r: r, values.shape[1:]
-            ).cpu()
-        return residuals
-
-
-def _of_residuals(
-    fitted: FittedMap, X: Any, task: Callable[[Tensor], Tensor], shape: tuple[int, ...]
-) -> Tensor:
-    """Return what `task` makes of each row's residual from the nearest normal state."""
-    # Prototypes stranded between two modes are no normal state; the means of their rows are.
-    # Nor does a stray row or two make one, unless there is little else.
-    hits = fitted.stats.hits
-    states = fitted.row_means()[hits >= min(_STATE_ROWS, hits[hits > 0].median().item())]
-    with fitted.searching(X, among=states) as (search, rows):
-        watched = search.distance.scaling.weights > 0
-
-        def run(chunk: Chunk) -> Tensor:
-            best = search.match(chunk.prepared(rows.prepare)).best
-            return task(
-                torch.where(watched, chunk.values - rebuild(search, chunk.values, best), torch.nan)
+    def _learn(
+        self,
+        som: SOM,
+        history: NormalRows,
+        sound: NDArray[np.bool_],
+        lags: tuple[int, ...],
+        contamination: float,
+    ) -> Self:
+        if (count := history.with_whole_past(sound, lags).sum()) < 2:
+            remedy = f" after the first {lags[-1]:,}. Use shorter lags" if lags[-1] else ""
+            raise ValueError(
+                f"X has {count} sample(s) to learn from; a threshold needs at least 2 rows{remedy}."
             )
+        with on_this_thread():
+            monitor = Monitor.learn(som.map_, history, sound, lags, contamination)
+            validation = validate(som.map_, history, sound, lags, contamination)
+        self._keep(
+            som, offset_=-monitor.limit, validation_=validation, _monitor=monitor, _history=history
+        )
+        return self
 
-        return rows.raw().gather(run, shape, size=chunk_size(search, rows))
+    def _judge(self, table: Table, pick: Callable[[Verdict], NDArray[Any]]) -> NDArray[Any]:
+        with on_this_thread():
+            return np.concatenate(list(map(pick, self._monitor.judge(self.som_.map_, table))))
 
 
-def _largest(deviations: Tensor) -> Tensor:
-    largest = deviations.nan_to_num(-1.0).amax(dim=1)
-    return largest.masked_fill_(largest < 0, torch.nan)
+def _rows_to_keep(table: Table, lags: tuple[int, ...]) -> NormalRows:
+    steps = steps_to_keep(len(table.values), table.values.shape[1], lags[-1])
+    return NormalRows(as_array(table.values[steps]).astype(np.float64, order="C"), steps)
+
+
+def _sound_rows(som: SOM) -> NDArray[np.bool_]:
+    """Return which training rows have a BMU and are no gross outliers."""
+    sound: NDArray[np.bool_] = som.labels_ >= 0
+    sound[som.gross_outliers_] = False
+    return sound

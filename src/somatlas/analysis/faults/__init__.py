@@ -1,0 +1,1 @@
+"""Fault detection: operating modes, their spreads and limits, and failed instruments."""
