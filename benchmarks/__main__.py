@@ -11,6 +11,7 @@ from benchmarks import (
     calls,
     clusters,
     defaults,
+    faults,
     footprint,
     gpu,
     layer,
@@ -19,6 +20,7 @@ from benchmarks import (
     quality,
     reading,
     scale,
+    sensors,
     sizes,
     speed,
 )
@@ -43,8 +45,9 @@ SECTIONS = {
         *(pictures.drawing, pictures.explorer, pictures.command, reading.reading),
         *(
             applications.maps,
-            applications.sensor,
-            applications.faults,
+            applications.retrieval,
+            sensors.sensor,
+            faults.faults,
             applications.classify,
         ),
     )
@@ -64,6 +67,7 @@ parser.add_argument(
     "--tennessee-eastman", metavar="DIR", help="normal-train.csv, normal-test.csv, fault-N.csv"
 )
 parser.add_argument("--cluster-sets", metavar="DIR", help="*.csv.gz with columns labels0, ...")
+parser.add_argument("--debutanizer", metavar="CSV", help="inputs, and a column butane")
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")

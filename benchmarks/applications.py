@@ -1,22 +1,18 @@
-"""Maps of values, soft sensors, fault detection and classification: how good, and how fast."""
+"""Maps of values, retrieval and classification: how good, and how fast."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.datasets import load_digits
-from sklearn.linear_model import Ridge
-from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks import peers, workloads
 from benchmarks.timing import heading, ms, row, side_by_side, times
-from somatlas import SOM, JITLRegressor, SOMClassifier, SOMOutlierDetector
+from somatlas import SOM, SOMClassifier
 
 
 def maps(_):
@@ -33,31 +29,14 @@ def maps(_):
         row(" ".join([kind, options.get("reduction", "")]).strip(), ms(seconds))
 
 
-def sensor(options):
-    """A soft sensor for NOX on the gas turbine rows, and retrieval beside torchsom's."""
+def retrieval(options):
+    """Retrieval from the gas turbine rows, beside torchsom's."""
     if not options.gas_turbine:
         return
     table = pd.read_csv(options.gas_turbine)
     X, y = StandardScaler().fit_transform(table.loc[:, "AT":"CDP"]), table["NOX"].to_numpy()
     order = np.random.default_rng(0).permutation(len(X))
     past, queries = order[: len(X) * 4 // 5], order[len(X) * 4 // 5 :][:1000]
-    ridge, jitl = make_pipeline(StandardScaler(), Ridge()), JITLRegressor()
-    year = np.flatnonzero(table["year"] == 2015)
-    days = np.array_split(year, len(year) // 24)
-    heading("NOX: RMSE", "Model", "Random split", "2015, a day ahead")
-    for name, model in (("Global ridge", ridge), ("JITLRegressor()", jitl)):
-        random = root_mean_squared_error(
-            y[queries], model.fit(X[past], y[past]).predict(X[queries])
-        )
-        model.fit(X[: year[0]], y[: year[0]])
-        ahead = []
-        for day in days:
-            ahead.append(model.predict(X[day]))
-            if model is jitl:
-                model.partial_fit(X[day], y[day])
-            else:
-                model.fit(X[: day[-1] + 1], y[: day[-1] + 1])
-        row(name, f"{random:.2f}", f"{root_mean_squared_error(y[year], np.concatenate(ahead)):.2f}")
     work = workloads.Workload(
         "", X[past].astype(np.float32), X[queries].astype(np.float32), (30, 30)
     )
@@ -72,24 +51,6 @@ def sensor(options):
             repeats=200 if count == 1 else 7,
         )
         row(f"{count:,}", ms(theirs), ms(ours), times(theirs / ours))
-
-
-def faults(options):
-    """Fault detection on the Tennessee Eastman plant."""
-    if not options.tennessee_eastman:
-        return
-    folder = Path(options.tennessee_eastman)
-    detector = SOMOutlierDetector(contamination=0.01).fit(pd.read_csv(folder / "normal-train.csv"))
-    normal = pd.read_csv(folder / "normal-test.csv")
-    heading("Tennessee Eastman: rows flagged", "Run", "Own threshold", "At 1% false alarms")
-    limit = np.quantile(detector.score_samples(normal), 0.01)
-    runs = {path.stem: pd.read_csv(path)[160:] for path in sorted(folder.glob("fault-*.csv"))}
-    for name, run in {"normal": normal, **runs}.items():
-        row(
-            name,
-            f"{(detector.predict(run) < 0).mean():.1%}",
-            f"{(detector.score_samples(run) < limit).mean():.1%}",
-        )
 
 
 def classify(_):

@@ -81,5 +81,14 @@ def sensor(options):
     X, y = make_friedman1(100_000, 30, noise=0.3, random_state=0)
     model = JITLRegressor().fit(X, y)
     heading("100,000 x 30: ms", "Fit", "One query", "1,000 queries")
-    calls = partial(model.fit, X, y), partial(model.predict, X[:1]), partial(model.predict, X[:1000])
-    row(*(ms(side_by_side(call, repeats=count)[0]) for call, count in zip(calls, (3, 99, 3), strict=True)))
+    calls = (
+        partial(model.fit, X, y),
+        partial(model.predict, X[:1]),
+        partial(model.predict, X[:1000]),
+    )
+    row(
+        *(
+            ms(side_by_side(call, repeats=count)[0])
+            for call, count in zip(calls, (3, 99, 3), strict=True)
+        )
+    )

@@ -71,7 +71,7 @@ def test_a_mask_is_refused_where_nothing_may_be_missing():
         SOM.from_codebook(values.reshape(4, 5, 3))
     with pytest.raises(ValueError, match="labels must be"):
         FITTED.collect_samples(X, labels=values)
-    sensor = JITLRegressor().fit(X, X[:, 0])
-    for call in (sensor.fit, sensor.partial_fit, sensor.score):
-        with pytest.raises(ValueError, match="row 0, or is masked"):
-            call(X, values)
+
+
+def test_a_masked_target_is_no_laboratory_value():
+    assert JITLRegressor().fit(X, masked(X[:, 0])).n_history_ == (~HIDDEN).sum()

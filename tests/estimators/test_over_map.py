@@ -214,7 +214,7 @@ def test_jitl_doubts_itself_between_set_points(rng):
 
 def test_a_crowded_neuron_lends_its_latest_rows(rng):
     X = np.r_[np.zeros((30_000, 3)), rng.normal(5, 1, (3000, 3))]
-    model = JITLRegressor().fit(X, np.arange(33_000) >= 28_000)
+    model = JITLRegressor(n_neighbors=50).fit(X, np.arange(33_000) >= 28_000)
     assert model.predict([[0, 0, 0]]) == pytest.approx(1)
 
 

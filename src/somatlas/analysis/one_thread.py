@@ -44,7 +44,7 @@ def on_this_thread() -> Iterator[None]:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep NumPy's products on the thread that asks for them, so results never depend on threads."""
+    """Keep NumPy's products on the calling thread, so that results never depend on threads."""
     with _LIMITS.setdefault(os.getpid(), _BlasLimit()):
         yield
 

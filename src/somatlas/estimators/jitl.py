@@ -32,12 +32,14 @@ from somatlas.resources import own_threads
 
 _HISTORY = ("rows", "targets", "neurons")
 _VALIDATIONS_A_REFIT = 8
+_GLOBAL_FITS_A_REFIT = 200
 _QUERY_VALUES = 2**21
 
 
 class _Tuning(NamedTuple):
     """What the stretches held out in time have shown, for each target."""
 
+    method: Method
     blends: list[Blend]
     reports: list[dict[str, Any] | None]
     until_next: int  # rows
@@ -129,7 +131,9 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         som = self._new_map().fit(table)
         with one_blas_thread(), own_threads():
             # The map's range leaves gross outliers out.
-            limits = som.map_.noise_fences() if som.map_.distance.directional else som.map_.stats.bounds
+            limits = (
+                som.map_.noise_fences() if som.map_.distance.directional else som.map_.stats.bounds
+            )
             kept, entries = _entries(som.map_, table, targets, som.labels_, lags, limits)
         latest = slice(-most if most else 0, None)
         history = RowLog(*(column[latest] for column in entries))
@@ -140,7 +144,8 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         """Add rows to the history, or fit if there is none.
 
         The map is fitted anew each time that as many rows have come as it was last fitted on.
-        The blend is chosen anew eight times as often.
+        The blend is chosen anew 8 times as often, and the global models 200 times. The latest
+        rows correct a drift, and serve as neighbours, at once.
 
         Parameters
         ----------
@@ -168,7 +173,10 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
             som, history = self._mapped_anew(history)
             tuning, until_refit = tuning._replace(until_next=0), len(history)
         still_valid = tuning if tuning.until_next > 0 else None
-        self._store(som, history, self._lags, self._one_target, until_refit, still_valid)
+        step = len(history) // _GLOBAL_FITS_A_REFIT + 1
+        fresh = still_valid and until_refit // step == self._until_refit // step
+        models = self._models if fresh else None
+        self._store(som, history, self._lags, self._one_target, until_refit, still_valid, models)
         return self
 
     @one_blas_thread()
@@ -188,7 +196,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         -------
         array of shape (n,) or (n, k), or with `return_std` two of them
         """
-        table, method = self._read(X), self._settings()[0]
+        table, method = self._read(X), self._tuning.method
         sensors = list(zip(self._pasts, self._models, self._tuning.blends, strict=True))
         parts, before = [], np.empty((0, self.n_features_in_))
         for block in open_rows(table, "cpu").blocks():
@@ -196,7 +204,9 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
                 values = np.vstack([before, block.read(span).values.numpy()])
                 queries = with_lags(values, self._lags)[len(before) :]
                 before = values[max(len(values) - self._lags[-1], 0) :]
-                parts.append(np.stack([predict(*each, method, queries) for each in sensors], axis=2))
+                parts.append(
+                    np.stack([predict(*each, method, queries) for each in sensors], axis=2)
+                )
         both = torch.from_numpy(np.concatenate(parts))
         both = both[..., 0] if self._one_target else both
         mean, std = (table.result(part.contiguous()) for part in both.unbind(dim=1))
@@ -216,9 +226,14 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         float
         """
         predicted = as_array(self.predict(read_in_order(X, "y")))
-        weights, targets = row_weights(sample_weight, len(predicted)), self._targets(y, len(predicted))
+        weights, targets = (
+            row_weights(sample_weight, len(predicted)),
+            self._targets(y, len(predicted)),
+        )
         scores = []
-        for true, found in zip(*(a.reshape(len(a), -1).T for a in (targets, predicted)), strict=True):
+        for true, found in zip(
+            *(a.reshape(len(a), -1).T for a in (targets, predicted)), strict=True
+        ):
             known = ~np.isnan(true)
             own = None if weights is None else weights[known]
             scores.append(r2_score(true[known], found[known], sample_weight=own))
@@ -237,6 +252,8 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
             "one_target": self._one_target,
             "until_refit": self._until_refit,
             "lags": self._lags,
+            "method": tuple(self._tuning.method),
+            "models": [(tuple(models.inputs), *models[1:]) for models in self._models],
             "blends": [tuple(blend) for blend in self._tuning.blends],
             "validation": self._tuning.reports,
             "until_validation": self._tuning.until_next,
@@ -246,16 +263,20 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         history, count = RowLog(*(state[name] for name in _HISTORY)), state["targets"].shape[1]
         # Format 1 has one local model, and none of the keys that are asked for by `get`.
         blends = [Blend(*fields) for fields in state.get("blends", [Blend.untested()] * count)]
+        method = Method(*state["method"]) if "method" in state else self._settings()[0]
         reports = state.get("validation", [None] * count)
-        tuning = _Tuning(blends, reports, state.get("until_validation", 0))
+        tuning = _Tuning(method, blends, reports, state.get("until_validation", 0))
+        models = [GlobalModels(Inputs(*own), *rest) for own, *rest in state.get("models", [])]
         lags, one_target = state.get("lags", (0,)), state["one_target"]
-        self._store(state["map"], history, lags, one_target, state["until_refit"], tuning)
+        self._store(state["map"], history, lags, one_target, state["until_refit"], tuning, models)
 
     def _settings(self) -> tuple[Method, int | None]:
         read = Parameters(
             n_neighbors=self.n_neighbors, alpha=self.alpha, max_history=self.max_history
         )
-        method = Method(read.whole("n_neighbors", 1, "auto"), read.number("alpha", math.inf, "auto"))
+        method = Method(
+            read.whole("n_neighbors", 1, "auto"), read.number("alpha", math.inf, "auto")
+        )
         return method, read.whole("max_history", 1, None)
 
     def _targets(self, y: Any, count: int) -> Floats:
@@ -281,20 +302,26 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         one_target: bool,
         until_refit: int,
         tuning: _Tuning | None = None,
+        models: list[GlobalModels] | None = None,
         numbers: Indices | None = None,
     ) -> None:
-        """Fit the global models, and keep it all. Without a `tuning`, find one."""
+        """Keep the history, and find whichever of its `tuning` and global `models` is not given."""
         rows, targets, neurons = history.columns
         pasts = [Past.of(som.map_, rows, column, neurons) for column in targets.T]
         if not all(map(len, pasts)):
-            raise ValueError("y has no value in any row that has inputs, so there is nothing to learn.")
+            raise ValueError(
+                "y has no value in any row that has inputs, so there is nothing to learn."
+            )
         if tuning is None:
-            blends, reports = zip(*(validate(past, self._settings()[0]) for past in pasts), strict=True)
+            method = self._settings()[0]
+            blends, reports = zip(*(validate(past, method) for past in pasts), strict=True)
             numbers = np.arange(len(history)) if numbers is None else numbers
             for report, column in zip(reports, targets.T, strict=True):
                 if report:
                     report["rows"] = numbers[~np.isnan(column)][report["rows"]]
-            tuning = _Tuning(list(blends), list(reports), len(history) // _VALIDATIONS_A_REFIT)
+            tuning = _Tuning(method, [*blends], [*reports], len(history) // _VALIDATIONS_A_REFIT)
+        if models:
+            models = [m.following(p.rows, p.targets) for m, p in zip(models, pasts, strict=True)]
         self._keep(
             som,
             n_history_=len(history),
@@ -302,7 +329,8 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
             _history=history,
             _lags=lags,
             _pasts=pasts,
-            _models=[GlobalModels.fit(past.rows, past.targets, past.gain) for past in pasts],
+            _models=models
+            or [GlobalModels.fit(past.rows, past.targets, past.gain) for past in pasts],
             _tuning=tuning,
             _one_target=one_target,
             _until_refit=until_refit,
@@ -324,7 +352,9 @@ def _entries(
     """
     values = as_array(table.values).astype(np.float64)
     values[limits.excludes(torch.from_numpy(values)).numpy()] = np.nan
-    kept = np.flatnonzero(~np.isnan(targets).all(axis=1) & ~np.isnan(values).all(axis=1) & (neurons >= 0))
+    kept = np.flatnonzero(
+        ~np.isnan(targets).all(axis=1) & ~np.isnan(values).all(axis=1) & (neurons >= 0)
+    )
     rows = with_lags(values, lags)
     if inputs is None:
         inputs = Inputs.fit(rows, np.tile(fitted.schema.scaling.weights.numpy(), len(lags)))

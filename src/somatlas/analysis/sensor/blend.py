@@ -19,7 +19,7 @@ _N_GLOBAL, _N_LOCAL, _N_DRIFTS = len(GLOBAL_MODELS), len(_NEIGHBOURS) * len(_PEN
 _N_MODELS = _N_GLOBAL + _N_LOCAL
 _FEWEST_ROWS = 20
 _FIRST_HELD_OUT, _FOLDS, _QUERIES_A_FOLD = 0.4, 12, 100
-_PRIOR = 0.5  # the standard deviation of a model's share, before any evidence
+_PRIOR = 0.2  # the standard deviation of a model's share, before any evidence
 _BAND, _HELD = 1.96, 0.95
 _RECENCY = 4  # times the weight of the first error held out, for the last
 
@@ -135,10 +135,10 @@ def _answers(
     z, gain = inputs.standardise(filled), past.gain
     by_column, level = slopes * inputs.gain, models.levels[0]
     penalties = _PENALTIES if method.alpha is None else np.full(2, max(method.alpha, 1e-9))
-    asked = shares[_N_GLOBAL:_N_MODELS].reshape(len(_NEIGHBOURS), -1).any(axis=1)
+    asked: Any = shares[_N_GLOBAL:_N_MODELS].reshape(len(_NEIGHBOURS), -1).any(axis=1)
 
     def correct(own: Indices, nearest: Indices, distances: Floats) -> Floats:
-        """Return local fits of the global model's residuals, then the residuals' mean square."""
+        """Return local fits of the global model's residuals, then the residuals' variance."""
         offsets = past.rows[nearest] - filled[own, None]
         fitted = offsets @ by_column + (level + z[own] @ slopes)[:, None]
         residuals = past.targets[nearest] - fitted
@@ -152,7 +152,8 @@ def _answers(
             near = np.s_[:, : _NEIGHBOURS[place]]
             weights = nearness(distances[near])
             found[:, place] = local_fits(offsets[near], residuals[near], weights, penalties)[0]
-        return np.c_[found.reshape(len(own), -1), residuals[:, : _NEIGHBOURS[1]].var(axis=1)]
+        variances = residuals[:, : _NEIGHBOURS[1]].var(axis=1)
+        return np.column_stack([found.reshape(len(own), -1), variances])
 
     count = _NEIGHBOURS[2 if asked[2] else 1]
     local = past.for_neighbours(filled, count, correct, _N_LOCAL + 1)
@@ -177,23 +178,28 @@ def _best_shares(values: Floats, y: Floats) -> Floats:
         return Blend.untested().shares
     errors, changes = errors / size, changes / size
     errors = errors.clip(-(limit := 2 * np.quantile(np.abs(errors), 0.98) or 1), limit)
-    alike = np.clip(errors[1:] @ errors[:-1] / (errors @ errors), 0, 0.99)
-    independent = max(len(y) * (1 - alike) / (1 + alike), 3)
-    prior = np.eye(changes.shape[1])[1:] * np.linalg.norm(errors) / (_PRIOR * independent**0.5)
-    adding_up = 1e3 * (np.arange(changes.shape[1]) < _N_MODELS)
-    system = np.vstack([changes, prior, adding_up])
-    shares: Floats = nnls(system, np.r_[errors, np.zeros(len(prior)), 1e3], maxiter=1000)[0]
+    adding_up, doubt = 1e3 * (np.arange(changes.shape[1]) < _N_MODELS), 0.0
+    for _ in range(3):  # the doubt comes from the errors that the shares leave
+        prior = np.eye(changes.shape[1])[1:] * doubt / _PRIOR
+        system = np.vstack([changes, prior, adding_up])
+        shares: Floats = nnls(system, np.r_[errors, np.zeros(len(prior)), 1e3], maxiter=1000)[0]
+        left = errors - changes @ shares
+        alike = np.clip(left[1:] @ left[:-1] / (left @ left + 1e-300), 0, 0.99)
+        doubt = np.linalg.norm(left) / np.sqrt(np.fmax(len(y) * (1 - alike) / (1 + alike), 3))
     shares[:_N_MODELS] /= shares[:_N_MODELS].sum()
     shares[_N_MODELS:] /= max(shares[_N_MODELS:].sum(), 1)
     return shares
 
 
 def _band(answers: _Answers, errors: Floats) -> tuple[float, float]:
-    """Return the `Blend.locality` whose band is narrowest, and the factor that makes it hold 95%."""
+    """Return the `Blend.locality` of the narrowest band, and the factor that makes it hold 95%."""
     options, recency = [], np.geomspace(1, _RECENCY, len(errors))
     for locality in (0.0, 0.5, 0.9, 0.99):
         variance = answers.variance(locality) + 1e-300
         sizes = np.abs(errors) / np.sqrt(variance)
-        factor = float(np.quantile(sizes, _HELD, weights=recency, method="inverted_cdf") / _BAND) ** 2
+        by_quantile = np.quantile(sizes, _HELD, weights=recency, method="inverted_cdf") / _BAND
+        # The quantile of a few errors is noisy. Their root mean square is steadier.
+        by_squares = np.average(sizes.clip(max=4 * by_quantile) ** 2, weights=recency) ** 0.5
+        factor = float(by_quantile * by_squares)
         options.append((np.log(factor * variance + 1e-300).mean(), locality, factor))
     return min(options)[1:]

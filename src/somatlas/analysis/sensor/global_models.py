@@ -93,14 +93,21 @@ class GlobalModels(NamedTuple):
             ridge(z, y, weights * 0.5 ** (age / _HALF_LIFE), 1.0),
             (0 * slopes, np.average(y, weights=_calm(y - np.median(y))[0])),
         )
-        latest = slice(-max(round(_RECENT_SHARES[-1] * len(rows)), 2), None)
-        errors = targets[latest] - fits[0][1] - inputs.standardise(rows[latest]) @ fits[0][0]
-        errors = errors.clip(-limit, limit)
-        drifts = [errors[-max(round(share * len(rows)), 1) :].mean() for share in _RECENT_SHARES]
         variance = np.square(residuals.clip(-limit, limit)).mean()
-        all_slopes, levels = (np.stack(part, axis=-1) for part in zip(*fits, strict=True))
-        ends = np.array([targets.min(), targets.max()])
-        return cls(inputs, all_slopes, levels, limit, variance, np.array(drifts), ends)
+        all_slopes = np.column_stack([fit[0] for fit in fits])
+        levels = np.array([fit[1] for fit in fits])
+        models = cls(inputs, all_slopes, levels, limit, float(variance), np.empty(0), np.empty(0))
+        return models.following(rows, targets)
+
+    def following(self, rows: Floats, targets: Floats) -> GlobalModels:
+        """Return the same models with the drifts and the range of these rows, which may be more."""
+        counts = [max(round(share * len(rows)), 1) for share in _RECENT_SHARES]
+        z = self.inputs.standardise(rows[-max(counts) :])
+        errors = targets[-max(counts) :] - self.levels[0] - z @ self.slopes[:, 0]
+        # A spike is far from the other latest residuals. A drift takes them all along.
+        errors = errors.clip(*(np.median(errors) + np.array([-1, 1]) * self.limit))
+        drifts = np.array([errors[-count:].mean() for count in counts])
+        return self._replace(drifts=drifts, ends=np.array([targets.min(), targets.max()]))
 
 
 def ridge(z: Floats, y: Floats, weights: Floats, penalty: float) -> tuple[Floats, float]:
@@ -113,7 +120,9 @@ def ridge(z: Floats, y: Floats, weights: Floats, penalty: float) -> tuple[Floats
 
 def thinning(rows: Floats) -> slice:
     """Return an even choice of `rows` that is enough for a linear model."""
-    return slice(None, None, len(rows) // max(_MOST_VALUES // rows.shape[1], 20 * rows.shape[1]) + 1)
+    return slice(
+        None, None, len(rows) // max(_MOST_VALUES // rows.shape[1], 20 * rows.shape[1]) + 1
+    )
 
 
 def _calm(residuals: Floats) -> tuple[Floats, float]:

@@ -35,7 +35,7 @@ def local_fits(
     # The distance to the query counts too: rows that hardly differ say nothing about a slope.
     size = np.abs(gram.trace(axis1=1, axis2=2)) / d + 1e-3 * np.square(centre).sum(axis=(1, 2))
     ridges = (np.outer(size, penalties) + 1e-200)[..., None, None] * np.eye(d)
-    slopes = np.linalg.solve(gram[:, None] + ridges, pull[:, None])
+    slopes: Floats = np.asarray(np.linalg.solve(gram[:, None] + ridges, pull[:, None]), np.float64)
     return level - (centre[:, None] @ slopes)[..., 0, 0], slopes[..., 0]
 
 
@@ -50,10 +50,14 @@ def find_focus(past: Past) -> Floats:
 
     def slopes(own: Indices, nearest: Indices, distances: Floats) -> Floats:
         offsets = (past.rows[nearest] - queries[own, None]) * gain
-        return local_fits(offsets, past.targets[nearest], nearness(distances), np.full(1, 0.1))[1][:, 0]
+        return local_fits(offsets, past.targets[nearest], nearness(distances), np.full(1, 0.1))[1][
+            :, 0
+        ]
 
     for _ in range(_FOCUS_ROUNDS):
-        found = past.focused(focus).for_neighbours(queries, max(_FOCUS_NEIGHBOURS, 4 * d), slopes, d)
+        found = past.focused(focus).for_neighbours(
+            queries, max(_FOCUS_NEIGHBOURS, 4 * d), slopes, d
+        )
         bending = np.nan_to_num(found).var(axis=0)
         focus = (bending / bending.max()).clip(min=_LEAST_FOCUS) if bending.max() > 0 else focus
     return focus
@@ -71,7 +75,9 @@ def predict_locally(past: Past, queries: Floats, n_neighbors: int, alpha: float 
     def predict(own: Indices, nearest: Indices, distances: Floats) -> Floats:
         offsets = np.nan_to_num((past.rows[nearest] - queries[own, None]) * gain)
         parts = offsets, past.targets[nearest, None], nearness(distances)[..., None]
-        return _ridge(*map(torch.from_numpy, parts), alpha=alpha, steepness=steepness)[..., 0].numpy()
+        return _ridge(*map(torch.from_numpy, parts), alpha=alpha, steepness=steepness)[
+            ..., 0
+        ].numpy()
 
     return past.for_neighbours(queries, n_neighbors, predict, 2)
 
