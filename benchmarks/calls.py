@@ -84,9 +84,16 @@ def _calls(X, modes, target, folder):
     X.write_csv(folder / "t.csv", float_precision=5)
     for name in ("t.parquet", "t.csv"):
         for command in (["fit", name, "--out", "out"], ["predict", "out", name, "--out", "p.csv"]):
-            program = [Path(sys.executable).with_name("somatlas"), *command, "--force"]
-            run = partial(subprocess.run, program, cwd=folder, check=True, capture_output=True)
-            yield f"somatlas {command[0]} {name}", run
+            yield f"somatlas {command[0]} {name}", partial(_command, folder, *command)
+    yield "somatlas monitor t.parquet", partial(_command, folder, "monitor", "t.parquet", "--out=m")
+    X.with_columns(y=target)[:10_000].write_parquet(folder / "y.parquet")
+    command = ["sensor", "y.parquet", "--target=y", "--out=s"]
+    yield "somatlas sensor (10,000 rows)", partial(_command, folder, *command)
+
+
+def _command(folder, *arguments):
+    program = [Path(sys.executable).with_name("somatlas"), *arguments, "--force"]
+    subprocess.run(program, cwd=folder, check=True, capture_output=True)
 
 
 def _models(X, modes, target, new):
@@ -97,9 +104,13 @@ def _models(X, modes, target, new):
         yield f"{name}.fit", partial(model.fit, X, target if name == "JITLRegressor" else modes)
         if name == "JITLRegressor":
             yield f"{name}.predict (1,000 rows)", partial(model.predict, X[:1000])
+            yield "plot.predictions (held out)", partial(_drawn, plot.predictions, model, X, target)
             yield f"{name}.partial_fit (1 row)", partial(model.partial_fit, X[:1], target[:1])
         else:
             yield f"{name}.predict", partial(model.predict, X)
+        if name == "SOMOutlierDetector":
+            for draw in (plot.control_chart, plot.contributions):
+                yield f"plot.{draw.__name__}", partial(_drawn, draw, model, X)
     yield "plot.hierarchy", partial(_drawn, plot.hierarchy, models[-1], None, modes)
     yield (
         "SOMLayer((16, 16)) forward",
@@ -116,6 +127,7 @@ def _pictures(som, X, modes, target, folder):
         **dict.fromkeys(("classification_map", "samples"), (X, modes)),
         **dict.fromkeys(("cluster_map", "silhouette"), (found,)),
         "trajectory": (X,),
+        "timeline": (X, found),
     }
     for name, arguments in figures.items():
         yield f"plot.{name}", partial(_drawn, getattr(plot, name), som, *arguments)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from sklearn.datasets import load_digits, load_wine
 
-from somatlas import SOM, HierarchicalSOM, explore, plot
+from somatlas import SOM, HierarchicalSOM, JITLRegressor, SOMOutlierDetector, explore, plot
 
 FOLDER = Path(__file__).parent
 
@@ -63,6 +64,24 @@ save("compare-clusterings", plot.compare_clusterings(som, methods))
 # A process that drifts from the first cultivar's mean to the second's, and on to the third's.
 means = X.groupby(y).mean().reindex(np.linspace(0, 2, 41)).interpolate()
 save("trajectory", plot.trajectory(som, means))
+
+# A plant with three loads, read every hour. Later one sensor drifts and another jumps.
+rng, hours = np.random.default_rng(0), pd.date_range("2024-01-01", periods=1500, freq="h")
+load = np.resize(np.repeat([0, 6, 12, 6, 0, 12], [90, 60, 120, 40, 70, 50]), 1500)
+weather = np.sin(np.arange(1500) / 11) + 0.5 * np.sin(np.arange(1500) / 3.8)
+readings = np.c_[load, weather] @ [[1, 0.8, 0.3, -0.5, 0.6], [0.2, -0.4, 0.5, 0.3, 0]]
+names = ["feed", "pressure", "temperature", "level", "reflux"]
+plant = pd.DataFrame(readings + rng.normal(0, 0.1, (1500, 5)), hours, names)
+purity = pd.Series(95 + np.sin(load / 4) + weather + rng.normal(0, 0.15, 1500), hours)
+purity = purity.rename("purity, %").where(hours.hour % 4 == 0)
+sensor = JITLRegressor().fit(plant[:600], purity[:600])
+save("predictions", plot.predictions(sensor, plant[:600], purity[:600]))
+save("timeline", plot.timeline(sensor, plant, sensor.som_.cluster("ward", 3)))
+detector, new = SOMOutlierDetector(contamination=0.01).fit(plant[:1000]), plant[1000:].copy()
+new.iloc[350:, 1] += np.linspace(0, 1.5, 150)
+new.iloc[150:170, 3] += 1
+save("control-chart", plot.control_chart(detector, new))
+save("contributions", plot.contributions(detector, new))
 
 with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
     explore(som, X, y, title="Wine").save(path := Path(scratch, "map.html"))

@@ -58,10 +58,12 @@ def test_a_detector(named, blamed, X, predicted):
     model = SOMOutlierDetector().fit(X if named else X.to_numpy())
     X.iloc[7] = [np.nan, 0, 30]
     table, empty = predicted(model, X)
+    assert empty.startswith("-1,,,,true,")
+    assert empty.endswith(",a; b; =c" if named else ",0; 1; 2")
     rows = X if named else X.to_numpy()
     assert list(table["outlier"]) == list(model.predict(rows) == -1)
     assert_allclose(table["outlier_score"], -model.score_samples(rows), atol=1e-6)
-    assert (table["outlier"][7], table["outlier_feature"][7], empty) == (True, blamed, "-1")
+    assert (table["outlier"][7], table["outlier_feature"][7]) == (True, blamed)
 
 
 def test_a_tree(X, predicted):

@@ -216,7 +216,7 @@ def test_save_all(format, start, tmp_path, rng):
     always = "learning_curves distance_map hit_map component_planes samples trajectory cluster_map"
     extra = {"png": "", "svg": "classification_map", "pdf": "metric_map score_map rank_map"}[format]
     assert {path.stem for path in paths} == set(
-        f"{always} silhouette elbow compare_clusterings {extra}".split()
+        f"{always} timeline silhouette elbow compare_clusterings {extra}".split()
     )
     assert all(path.read_bytes().startswith(start) for path in (tmp_path / "new").iterdir())
     assert not plt.get_fignums()

@@ -34,7 +34,7 @@ def arguments(X, y, found):
     """Return what each figure of a single map takes after the map."""
     return {
         **dict.fromkeys(["distance_map", "learning_curves"], ()),
-        **dict.fromkeys(["hit_map", "trajectory"], (X,)),
+        **dict.fromkeys(["hit_map", "trajectory", "timeline"], (X,)),
         **dict.fromkeys(["metric_map", "score_map", "rank_map"], (X, y)),
         **dict.fromkeys(["classification_map", "samples"], (X, y)),
         **dict.fromkeys(["cluster_map", "cluster_borders", "silhouette"], (found,)),
@@ -58,7 +58,8 @@ def pixels(drawn):
 def test_an_estimator_is_drawn_as_its_map(kind, wine):
     model = kind(SOM((4, 5), scale="standard")).fit(wine.data, wine.target)
     cases = arguments(wine.data, wine.target, model.som_.cluster("ward", 3))
-    assert {*cases, "hierarchy", "save_all"} == set(plot.__all__)
+    others = ["hierarchy", "save_all", "predictions", "control_chart", "contributions"]
+    assert {*cases, *others} == set(plot.__all__)
     for name in cases if kind is SOMClassifier else ["hit_map"]:
         draw = getattr(plot, name)
         assert_array_equal(*(pixels(draw(each, *cases[name])) for each in (model, model.som_)))

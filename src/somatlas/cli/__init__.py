@@ -57,25 +57,40 @@ Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1250. De
 # These are read as lists only to refuse a second value, which would silently replace the first.
 _ONLY_ONE = {
     "where": "Join them with AND or OR.",
+    "lags": "Part them with commas, as in 0,2,4.",
     "sheet": "Choose one, or join the sheets first.",
 }
+_ONE_TARGET = {"target": "Train a sensor for each."}
 
 
 def _columns(text: str) -> Any:
     return Option(metavar="COL", help=f"{text} Repeat for several.")
 
 
+Folder = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
+Ignore = Annotated[list[str] | None, _columns("Leave this column out.")]
+Use = Annotated[list[str] | None, _columns("Bring back an id, year or date column.")]
+Format = Annotated[str, Option(help="Of the figures: png, svg or pdf.")]
+Lags = Annotated[
+    list[str] | None,
+    Option(metavar="ROWS", help="Also show the model the inputs so many rows earlier: 0,2,4."),
+]
+Time = Annotated[
+    str | None, Option(metavar="COL", help="The time of each row. Default: the column of dates.")
+]
+
+
 @app.command()
 def fit(
     table: TableFile,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")],
+    out: Folder,
     target: Annotated[list[str] | None, _columns("Show it on the map, without shaping it.")] = None,
     where: Annotated[
         list[str] | None,
         Option(metavar="SQL", help='Which rows shape the map, such as "TEY > 50". All are placed.'),
     ] = None,
-    ignore: Annotated[list[str] | None, _columns("Leave this column out.")] = None,
-    use: Annotated[list[str] | None, _columns("Bring back an id, year or date column.")] = None,
+    ignore: Ignore = None,
+    use: Use = None,
     clusters: Annotated[
         int | None, Option(min=1, max=1000, help="How many. Default: found.")
     ] = None,
@@ -90,7 +105,7 @@ def fit(
     sigma_final: Annotated[
         float | None, Option(help="Below 1 fits closer, above 1 smoother.")
     ] = None,
-    format: Annotated[str, Option(help="Of the figures: png, svg or pdf.")] = "png",
+    format: Format = "png",
     missing: Missing = None,
     keep_values: KeepValues = None,
     skip_rows: SkipRows = None,
@@ -108,8 +123,72 @@ def fit(
 
 
 @app.command()
+def sensor(
+    table: TableFile,
+    out: Folder,
+    target: Annotated[
+        list[str], Option(metavar="COL", help="What to predict. It may be empty in most rows.")
+    ],
+    lags: Lags = None,
+    time: Time = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="SQL", help='Which rows to learn from, such as "TEY > 50".'),
+    ] = None,
+    ignore: Ignore = None,
+    use: Use = None,
+    format: Format = "png",
+    missing: Missing = None,
+    keep_values: KeepValues = None,
+    skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = 0,
+    keep_rows: KeepRows = None,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    sheet: SheetName = None,
+    force: Force = False,
+) -> None:
+    """Train a soft sensor, and test it forward in time."""
+    _run("sensor", locals(), "plant")
+
+
+@app.command()
+def monitor(
+    table: TableFile,
+    out: Folder,
+    false_alarms: Annotated[
+        float, Option(metavar="SHARE", help="The share of normal rows that may raise an alarm.")
+    ] = 0.01,
+    lags: Lags = None,
+    time: Time = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="SQL", help='Which rows are normal, such as "TEY > 50".'),
+    ] = None,
+    ignore: Ignore = None,
+    use: Use = None,
+    format: Format = "png",
+    missing: Missing = None,
+    keep_values: KeepValues = None,
+    skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = 0,
+    keep_rows: KeepRows = None,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    sheet: SheetName = None,
+    force: Force = False,
+) -> None:
+    """Train a fault detector on normal rows, and test it forward in time."""
+    _run("monitor", locals(), "plant")
+
+
+@app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A saved model, or the folder that fit wrote.")],
+    model: Annotated[Path, Argument(help="A saved model, or the folder that holds model.som.")],
     table: TableFile,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
     missing: Missing = None,
@@ -130,25 +209,24 @@ def predict(
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")] = Path(
-        "somatlas-demo"
-    ),
+    out: Folder = Path("somatlas-demo"),
     force: Force = False,
 ) -> None:
     """Map scikit-learn's handwritten digits."""
     _run("demo", locals())
 
 
-def _run(command: str, options: dict[str, Any]) -> None:
+def _run(command: str, options: dict[str, Any], module: str = "commands") -> None:
+    rules = (_ONLY_ONE | (_ONE_TARGET if command == "sensor" else {})).items()
     with _plain_errors(), tidy_termination():
-        single = {name: _only(name, options[name]) for name in _ONLY_ONE if name in options}
-        getattr(import_module("somatlas.cli.commands"), command)(**options | single)
+        single = {name: _only(name, options[name], how) for name, how in rules if name in options}
+        getattr(import_module(f"somatlas.cli.{module}"), command)(**options | single)
 
 
-def _only(option: str, values: list[str] | None) -> str | None:
+def _only(option: str, values: list[str] | None, advice: str) -> str | None:
     if values and len(set(values)) > 1:
         given = " and ".join(map(repr, values))
-        raise ValueError(f"There can be only one --{option}, got {given}. {_ONLY_ONE[option]}")
+        raise ValueError(f"There can be only one --{option}, got {given}. {advice}")
     return values[0] if values else None
 
 

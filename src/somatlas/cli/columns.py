@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from somatlas.cli.features import IN_DAYS, Features
+from somatlas.cli.features import IN_DAYS, Features, find_all, rows_where
 from somatlas.cli.profiles import Profile, distinct, profile_columns
 from somatlas.plot import MOST_CLASSES
 from somatlas.tables import Column, Mask, Table, is_named_as_date, labels, name_words
@@ -24,7 +24,7 @@ _COUNTER_NAME = re.compile(
 _YEAR_NAME = re.compile(r"(?!.*\bper )(.* )?(year|yr|jahr|ann[eé]e|a[nñ]o)( .*)?")
 _ADDED = re.compile(
     r"(som_)*(neuron|x|y|cluster|region|distance|off_map|(prediction|std)(_\d+)?|class|probability"
-    r"|outlier(_score|_feature)?)"
+    r"|held_out_(prediction|std)|outlier(_score|_limit|_feature)?|(dead|frozen)_instruments)"
 )
 _MOST_GRADES = 10
 _MOST_COUNTED = 100_000  # different labels
@@ -37,6 +37,24 @@ class Selection(NamedTuple):
     features: Features
     left_out: dict[str, str]
     missing: dict[str, int]
+
+
+def choose_columns(
+    table: Table,
+    roles: dict[str, str],
+    ignore: list[str] | None,
+    use: list[str] | None,
+    where: str | None,
+) -> tuple[Selection, list[str]]:
+    """Apply the options to the columns without other `roles`; also return those --where names."""
+    ruled_out = dict.fromkeys(find_all(table, ignore, "--ignore"), "ignored") | roles
+    forced = find_all(table, use, "--use")
+    if both := [name for name in forced if name in ruled_out]:
+        raise ValueError(
+            f"--use {both[0]!r} conflicts with --ignore or --target. Drop one of them."
+        )
+    chosen, tested = rows_where(table, where)
+    return select_features(table, chosen, ruled_out, forced), tested
 
 
 def select_features(

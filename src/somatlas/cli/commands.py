@@ -6,7 +6,6 @@ import re
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +13,14 @@ import polars as pl
 
 from somatlas import SOM, Clustering, SOMClustering, load
 from somatlas.cli import folder, pictures, report, results
-from somatlas.cli.columns import read_target, select_features
-from somatlas.cli.console import say
-from somatlas.cli.features import IN_DAYS, Features, find_column, rows_where
+from somatlas.cli.columns import choose_columns, read_target
+from somatlas.cli.console import Steps, require_choice, say, warnings_as_lines
+from somatlas.cli.features import IN_DAYS, Features, find_all, find_column
 from somatlas.cli.partitions import partitions_of
+from somatlas.cli.series import read_times
 from somatlas.files import replacing
 from somatlas.plot import FORMATS
-from somatlas.tables import Options, Reading, Table
-
-_PATIENCE = 2.0  # seconds before each step is announced
-
-
-class _Steps:
-    """Tells standard error what is going on, once the run has proved to be a long one."""
-
-    def __init__(self, long: bool = False) -> None:
-        self._due = time.monotonic() + (0 if long else _PATIENCE)
-
-    def __call__(self, step: str) -> None:
-        if time.monotonic() >= self._due:
-            say(f"{step} ...", sys.stderr)
+from somatlas.tables import Options, Reading, Table, plain
 
 
 def fit(
@@ -56,9 +43,9 @@ def fit(
     **reading: Any,
 ) -> None:
     """Map a table."""
-    _require_choice("--method", method, Clustering.METHODS)
-    _require_choice("--format", format, FORMATS)
-    _require_choice("--scale", scale, ("standard", "minmax", "robust", "none"))
+    require_choice("--method", method, Clustering.METHODS)
+    require_choice("--format", format, FORMATS)
+    require_choice("--scale", scale, ("standard", "minmax", "robust", "none"))
     som = SOM(
         _parse_shape(shape),
         topology=topology,
@@ -67,20 +54,12 @@ def fit(
         scale=None if scale == "none" else scale,
         sigma_final="auto" if sigma_final is None else sigma_final,
     )
-    earlier = folder.earlier_results(out, table, force)
-    step = _Steps(table.is_file() and table.stat().st_size > 2e7)
-    step(f"Reading {table}")
+    earlier, step = folder.earlier_results(out, table, force), Steps.reading(table)
     source = Table(table, Options(use=use, **reading))
-    names = _find_all(source, target, "--target")
-    ruled_out = dict.fromkeys(_find_all(source, ignore, "--ignore"), "ignored")
-    ruled_out |= dict.fromkeys(names, "a target" if len(names) > 1 else "the target")
-    forced = _find_all(source, use, "--use")
-    if both := [name for name in forced if name in ruled_out]:
-        raise ValueError(
-            f"--use {both[0]!r} conflicts with --ignore or --target. Drop one of them."
-        )
-    chosen, tested = rows_where(source, where)
-    selection = select_features(source, chosen, ruled_out, forced)
+    names = find_all(source, target, "--target")
+    roles = dict.fromkeys(names, "a target" if len(names) > 1 else "the target")
+    selection, tested = choose_columns(source, roles, ignore, use, where)
+    chosen = selection.features.chosen
     targets = {name: read_target(source, name).filter(pl.Series(chosen)) for name in names}
     report.describe_table(selection, [*names, *tested])
     model = SOMClustering(som, method, clusters)
@@ -110,6 +89,10 @@ def predict(model: Path, table: Path, out: Path | None, force: bool, **reading: 
             f"exactly that many columns, in order. It has {len(source.columns)}."
         )
     source.require_readable(columns.values())
+    if memory.get("time") and max(saved.lags or [0]):  # lags mean nothing in another order
+        for name in source.columns:
+            if plain(name) == plain(memory["time"]):
+                read_times(source, name)
     for note in source.notes_on(columns.values()):
         say(note, sys.stderr)
     rows = results.placed_rows(Features.of_all_rows(source, columns), saved, partitions_of(saved))
@@ -134,7 +117,7 @@ def demo(out: Path, force: bool) -> None:
     features = Features.of_all_rows(table, dict(zip(names, names, strict=True)))
     say(f"Mapping {len(y):,} handwritten digits of 8x8 pixels.")
     model = SOMClustering(SOM(topology="hexagonal", scale=None), "ward", 10)
-    _map_and_write(model, features, {"digit": y}, out, earlier, "png", "Digits", _Steps(True))
+    _map_and_write(model, features, {"digit": y}, out, earlier, "png", "Digits", Steps(True))
 
 
 def _assumed_reading(features: list[str]) -> dict[str, Any]:
@@ -155,10 +138,9 @@ def _map_and_write(
     earlier: list[Path],
     format: str,
     title: str,
-    step: _Steps,
+    step: Steps,
 ) -> None:
-    with folder.staged(out, earlier) as draft, warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", sys.stderr)
+    with folder.staged(out, earlier) as draft, warnings_as_lines():
         step("Fitting the map and finding clusters")
         start = time.perf_counter()
         som, found = model.fit(features).som_, model.clustering_
@@ -190,23 +172,9 @@ def _map_and_write(
     say(f"Open {out / 'map.html'} in a browser to explore the map.")
 
 
-def _require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
-
-
 def _parse_shape(text: str) -> tuple[int, int] | str:
     if text == "auto":
         return text
     if match := re.fullmatch(r"\s*(\d+)\s*[xX,\u00d7]\s*(\d+)\s*", text):
         return int(match[1]), int(match[2])
     raise ValueError(f"--shape must be rows x columns, such as 20x15; got {text!r}.")
-
-
-def _find_all(source: Table, names: list[str] | None, option: str) -> list[str]:
-    """Return the columns that an option names; commas part several, unless a name has one."""
-    columns = source.columns
-    parts = (
-        part for name in names or [] for part in ([name] if name in columns else name.split(","))
-    )
-    return list(dict.fromkeys(find_column(source, part, option) for part in parts))

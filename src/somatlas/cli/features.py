@@ -82,3 +82,12 @@ def rows_where(table: Table, condition: str | None) -> tuple[Mask, list[str]]:
     if not met.any():
         raise ValueError(f"No row meets --where {condition!r}.")
     return met.fill_null(False).to_numpy(), list(names.values())
+
+
+def find_all(table: Table, names: list[str] | None, option: str) -> list[str]:
+    """Return the columns that an option names; commas part several, unless a name has one."""
+    columns = table.columns
+    parts = (
+        part for name in names or [] for part in ([name] if name in columns else name.split(","))
+    )
+    return list(dict.fromkeys(find_column(table, part, option) for part in parts))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from somatlas import Clustering, SOMClustering
+from somatlas import SOM, Clustering, SOMClustering
 
 _REGIONS = 4
 
@@ -13,10 +13,16 @@ def partitions_of(model: Any) -> dict[str, Clustering]:
     """Return a model's clusters, and compact regions too if it has found a single cloud."""
     if not isinstance(model, SOMClustering):
         return {}
-    found, fitted = model.clustering_, model.som_.map_
-    if model.n_clusters is not None or found.n_groups != 1 or found.n_clusters != 1:
-        return {"cluster": found}
+    found = model.clustering_
+    regions = regions_of(model.som_, found) if model.n_clusters is None else None
+    return {"cluster": found} if regions is None else {"cluster": found, "region": regions}
+
+
+def regions_of(som: SOM, found: Clustering) -> Clustering | None:
+    """Return compact regions of a map, if what was `found` on it is a single cloud."""
+    if found.n_groups != 1 or found.n_clusters != 1:
+        return None
+    fitted = som.map_
     means = (fitted.row_means() * fitted.schema.scaling.gain)[fitted.stats.hits > 0]
-    if (count := min(_REGIONS, len(np.unique(means, axis=0)))) < 2:
-        return {"cluster": found}
-    return {"cluster": found, "region": model.som_.cluster("kmeans", count)}
+    count = min(_REGIONS, len(np.unique(means, axis=0)))
+    return som.cluster("kmeans", count) if count > 1 else None

@@ -20,25 +20,31 @@ _NOTABLE = 0.5  # standard deviations, for a further feature to be worth naming
 _MOST_DESCRIBED = 20
 
 
-def describe_table(selection: Selection, also_read: Collection[str]) -> None:
-    """Print which rows and columns shape the map, how they were read, and what they lack."""
+def describe_table(selection: Selection, also_read: Collection[str], trains: bool = False) -> None:
+    """Print which rows and columns shape the map, how they were read, and what they lack.
+
+    With `trains`, the words are those for a sensor or a monitor.
+    """
     features, left_out, missing = selection
     table, count = features.table, int(features.chosen.sum())
     say(f"Read {table.length:,} rows.")
     for note in table.notes_on(dict.fromkeys([*features.columns.values(), *also_read])):
         say(note)
-    if count < table.length:
+    if count < table.length and trains:
+        say(f"{count:,} rows meet --where, and are learned from. All rows get an answer.")
+    elif count < table.length:
         say(f"{count:,} rows meet --where, and shape the map. The others are only placed on it.")
-    _print_list(f"Columns used ({len(features.columns)})", list(features.columns))
-    _print_list("Left out", [f"{name} ({reason})" for name, reason in left_out.items()])
-    _print_list("Missing values", [f"{name} ({n:,})" for name, n in missing.items() if n])
+    print_list(f"Columns used ({len(features.columns)})", list(features.columns))
+    print_list("Left out", [f"{name} ({reason})" for name, reason in left_out.items()])
+    print_list("Missing values", [f"{name} ({n:,})" for name, n in missing.items() if n])
     if sparse := [
         f"{features.columns[name]} ({100 * n // count}% empty)"
         for name, n in missing.items()
         if n / count > _MOSTLY_EMPTY
     ]:
-        _print_list("Mostly empty, yet shaping the map", sparse)
-        say("  --target COL shows such a column on the map instead; --ignore COL leaves it out.")
+        print_list(f"Mostly empty, yet {'used' if trains else 'shaping the map'}", sparse)
+        shown = "" if trains else "--target COL shows such a column on the map instead; "
+        say(f"  {shown}--ignore COL leaves it out.")
 
 
 def describe_map(model: SOMClustering, features: Features, seconds: float) -> None:
@@ -68,7 +74,7 @@ def describe_clusters(
     noise, *sizes = np.bincount(found.labels + 1, minlength=found.n_clusters + 1)
     if found.n_clusters > 1:
         title = f"Rows in the {found.n_clusters} {noun}s ({found.method})"
-        _print_list(title, [f"{size:,}" for size in sizes])
+        print_list(title, [f"{size:,}" for size in sizes])
     if noise := noise - int((model.som_.labels_ < 0).sum()):
         say(f"Rows that are noise, in no {noun} (-1): {noise:,}")
     if model.n_clusters is None:
@@ -83,7 +89,7 @@ def describe_clusters(
         say(f"What sets each apart: its mean, and in brackets those of the other {noun}s")
         for number in range(min(found.n_clusters, _MOST_DESCRIBED)):
             traits = _traits(portraits.filter(cluster=number))
-            _print_list(f"  {noun.capitalize()} {number}", traits, indent=4)
+            print_list(f"  {noun.capitalize()} {number}", traits, indent=4)
     if found.n_clusters > _MOST_DESCRIBED:
         say("  clusters.csv has the means of all.")
 
@@ -110,7 +116,8 @@ def _rounded(values: list[float], deviation: float) -> list[str]:
     return [f"{value:z.{max(decimals, 0)}f}" for value in values]
 
 
-def _print_list(title: str, items: list[str], indent: int = 2) -> None:
+def print_list(title: str, items: list[str], indent: int = 2) -> None:
+    """Print a title and its items, on as many lines as they need."""
     text = "".join(c if c.isprintable() else " " for c in ", ".join(items) or "none")
     lines = textwrap.TextWrapper(100, subsequent_indent=" " * indent, break_on_hyphens=False)
     say(lines.fill(f"{title}: {text}"))

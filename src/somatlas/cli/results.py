@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from somatlas import SOM, Clustering, HierarchicalSOM
-from somatlas.cli.answers import answers, leaves
+from somatlas.cli.answers import answers, leaves, rows_remembered
 from somatlas.cli.console import say
 from somatlas.cli.features import Features
 from somatlas.plot import is_categorical
@@ -20,18 +20,25 @@ _NUMBER = r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
 
 
 def placed_rows(
-    features: Features, model: Any, partitions: dict[str, Clustering], labels: Any = None
+    features: Features,
+    model: Any,
+    partitions: dict[str, Clustering],
+    labels: Any = None,
+    further: dict[str, Any] | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Yield the user's rows with their place and the model's answers; without a place it is -1.
 
-    `labels` are the neurons of all rows, if they are known already. If most rows lie off the map,
-    that is said on standard error.
+    `labels` are the neurons of all rows, if they are known already, and `further` are more columns
+    for all rows. If most rows lie off the map, that is said on standard error.
     """
     table, som, names = features.table, getattr(model, "som_", model), [*features.columns.values()]
     start, n_placed, blamed = 0, 0, np.zeros(len(names), np.int64)
+    earlier: list[pl.DataFrame] = []  # the end of the batches so far, for lags to reach into
     for batch, typed in zip(table.batches(), table.batches(as_typed=True), strict=True):
         frame = features.of(batch)
-        X = frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
+        joined = pl.concat([*earlier, frame])
+        earlier = [joined.tail(count)] if (count := rows_remembered(model)) else []
+        X = _as_input(model, frame)
         if isinstance(model, HierarchicalSOM):
             added = leaves(model, X)
         else:
@@ -39,7 +46,8 @@ def placed_rows(
             neurons, distances, off_map, furthest = som.place(X, known)
             added = _places(som, neurons)
             added |= {name: each.predict(X, neurons) for name, each in partitions.items()}
-            added |= {"distance": distances, **answers(model, X, neurons)}
+            added |= {"distance": distances, **answers(model, _as_input(model, joined), neurons)}
+            added |= {name: each[start : start + len(X)] for name, each in (further or {}).items()}
             added["off_map"] = pl.Series(off_map).scatter(np.flatnonzero(neurons < 0), None)
             n_placed += int((neurons >= 0).sum())
             blamed += np.bincount(furthest, minlength=len(names))
@@ -53,6 +61,10 @@ def placed_rows(
             "Is it in other units?",
             sys.stderr,
         )
+
+
+def _as_input(model: Any, frame: pl.DataFrame) -> Any:
+    return frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
 
 
 def _with_points(column: Column, cells: pl.Series) -> pl.Series:

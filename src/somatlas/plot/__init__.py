@@ -24,6 +24,8 @@ from somatlas.plot.maps import (
     score_map,
 )
 from somatlas.plot.rows import samples, trajectory
+from somatlas.plot.sensor import predictions
+from somatlas.plot.series import contributions, control_chart, timeline
 from somatlas.plot.tree import hierarchy
 
 __all__ = [
@@ -32,16 +34,20 @@ __all__ = [
     "cluster_map",
     "compare_clusterings",
     "component_planes",
+    "contributions",
+    "control_chart",
     "distance_map",
     "elbow",
     "hierarchy",
     "hit_map",
     "learning_curves",
     "metric_map",
+    "predictions",
     "rank_map",
     "samples",
     "save_all",
     "score_map",
     "silhouette",
+    "timeline",
     "trajectory",
 ]

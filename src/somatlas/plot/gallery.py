@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,20 @@ from somatlas.data.targets import (
     read_targets,
     separate_targets,
 )
+from somatlas.estimators.jitl import JITLRegressor
+from somatlas.estimators.outliers import SOMOutlierDetector
 from somatlas.estimators.som import SOM
 from somatlas.files import PathLike, replacing
-from somatlas.plot import canvas, charts, maps, rows
+from somatlas.plot import canvas, charts, maps, rows, sensor, series
 from somatlas.plot.inputs import Model, PlacedRows, clustering_of, fitted_map, place
+from somatlas.plot.time_axis import TimeAxis, time_index
 
 FORMATS = ("png", "svg", "pdf")
+_NAMES = (
+    *("learning_curves", "distance_map", "hit_map", "component_planes", "classification_map"),
+    *("metric_map", "score_map", "rank_map", "samples", "trajectory", "cluster_map", "silhouette"),
+    *("elbow", "compare_clusterings", "predictions", "control_chart", "contributions", "timeline"),
+)
 _PLANES_A_PAGE = 64
 _TRAJECTORY_ROWS = 300
 
@@ -35,6 +44,8 @@ def save_all(
     folder: PathLike,
     format: str = "png",
     clustering: Clustering | None = None,
+    time: Any = None,
+    only: Collection[str] | None = None,
     dpi: float = 150,
 ) -> list[Path]:
     """Write every figure that applies, each named for its function.
@@ -42,7 +53,8 @@ def save_all(
     Parameters
     ----------
     som : SOM
-        A fitted map, or an estimator that holds one as `som_`.
+        A fitted map, or an estimator that holds one as `som_`. A soft sensor adds its
+        predictions, and a detector its control chart and contributions.
     X : table
         The rows. A pandas frame indexed by time also gets the trajectory of its last 300.
     y : array, optional
@@ -53,6 +65,11 @@ def save_all(
     format : {"png", "svg", "pdf"}, default="png"
     clustering : Clustering, optional
         The default is a SOMClustering's own, or else ``som.cluster()``.
+    time : array, optional
+        Each row's date or number; the default is a pandas index of dates. Rows with a time, and
+        those of a soft sensor or a detector, get the timeline if there are several clusters.
+    only : list of str, optional
+        The names of the functions whose figures are wanted. Those that do not apply are skipped.
     dpi : float, default=150
 
     Returns
@@ -61,9 +78,12 @@ def save_all(
         The files written.
     """
     Parameters(format=format).choice("format", FORMATS)
+    if only is not None and not set(only) <= set(_NAMES):
+        raise ValueError(f"only must name figures, of {', '.join(_NAMES)}; got {only!r}.")
     model, som = som, fitted_map(som)
     placed = place(som, X)  # bad input is refused before anything is written
     count = len(placed.neurons)
+    TimeAxis.of(placed.table.source, count, time)
     targets = separate_targets(y)
     for target in targets:
         if is_categorical(target):
@@ -77,7 +97,12 @@ def save_all(
     paths = []
     token = canvas.detached.set(True)
     try:
-        for name, draw in _figures(som, placed, targets, found, finder):
+        for name, draw in chain(
+            _figures(som, placed, targets, found, finder),
+            _figures_in_time(model, placed, y, found, time),
+        ):
+            if only is not None and name.rstrip("_0123456789") not in only:
+                continue
             paths.append(folder / f"{name}.{format}")
             with replacing(paths[-1]) as file:
                 draw().get_figure(root=True).savefig(
@@ -116,13 +141,38 @@ def _figures(
             yield f"{name}_{number}" if number > 1 else name, draw
     one_column = targets and as_array(targets[0]).shape[1:] in ((), (1,))
     yield figure(rows.samples, X.table, targets[0] if one_column else None)
-    if hasattr(frame := X.table.source, "iloc") and frame.index.dtype.kind == "M":
+    if time_index(frame := X.table.source) is not None:
         yield "trajectory", partial(_latest_trajectory, som, frame)
     if found.n_clusters <= canvas.MOST_CLASSES:
         yield figure(maps.cluster_map, found)
     if 2 <= found.n_clusters <= canvas.MOST_CLASSES:
         yield figure(charts.silhouette, found)
         method = "ward" if found.method in ("auto", "hdbscan") else found.method
-        inertias = finder.inertias(method, max(charts.ELBOW_CLUSTERS, found.n_clusters + 3))
-        yield "elbow", partial(charts.draw_elbow, inertias, method)
-        yield figure(charts.compare_clusterings, charts.all_methods(finder, found))
+        most = max(charts.ELBOW_CLUSTERS, found.n_clusters + 3)
+        yield "elbow", lambda: charts.draw_elbow(finder.inertias(method, most), method)
+        yield (
+            "compare_clusterings",
+            lambda: charts.compare_clusterings(som, charts.all_methods(finder, found)),
+        )
+
+
+def _figures_in_time(
+    model: Model, X: PlacedRows, y: Any, found: Clustering, time: Any
+) -> Iterator[tuple[str, Callable[[], Any]]]:
+    table = X.table.source
+    if isinstance(model, JITLRegressor):
+        # A y that is not the sensor's own, such as labels, serves the maps alone.
+        count = sensor.count_targets(model)
+        values = as_array([] if y is None else y)
+        fits = values.dtype.kind in "fiu" and values.size == count * len(X.neurons)
+        measured = y if fits else None
+        for target in range(count):
+            draw = partial(sensor.predictions, model, table, measured, time=time, target=target)
+            yield f"predictions_{target + 1}" if target else "predictions", draw
+    if isinstance(model, SOMOutlierDetector):
+        yield "control_chart", partial(series.control_chart, model, table, time=time)
+        yield "contributions", partial(series.contributions, model, table, time=time)
+    of_a_plant = isinstance(model, JITLRegressor | SOMOutlierDetector)
+    timed = of_a_plant or time is not None or time_index(table) is not None
+    if timed and 2 <= found.n_clusters <= canvas.MOST_CLASSES:
+        yield "timeline", partial(series.timeline, model, X, found, time=time)

@@ -34,6 +34,13 @@ def fitted_map(model: Model) -> SOM:
     return model.som_ if isinstance(model, MetaEstimator) else model
 
 
+def require_fitted(model: Any, kind: type) -> None:
+    """Refuse anything but a fitted estimator of this `kind`."""
+    if not isinstance(model, kind):
+        raise TypeError(f"Expected a fitted {kind.__name__}; got {type(model).__name__}.")
+    check_is_fitted(model)
+
+
 def clustering_of(
     model: Model, clustering: Clustering | None, finder: ClusterFinder | None = None
 ) -> Clustering:
