@@ -55,7 +55,8 @@ def without(values: Floats, cells: pl.Series, marks: list[float]) -> Floats:
 
 def _typed(cells: pl.Series, options: Options) -> Parsed:
     if not cells.dtype.is_numeric():
-        return Parsed((np.full(len(cells), np.nan),) * 2, {"word": cells.is_not_null().to_numpy()})
+        kinds = {"word": cells.is_not_null().to_numpy(), "number": np.zeros(len(cells), bool)}
+        return Parsed((np.full(len(cells), np.nan),) * 2, kinds)
     values = (cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy()
     values = without(values, cells, options.missing_numbers)
     finite = np.isfinite(values)
