@@ -163,3 +163,28 @@ def test_a_gap_is_filled_by_its_expectation_given_the_row(seed):
 def test_bad_requests(params, y, message):
     with pytest.raises(ValueError, match=message):
         JITLRegressor(**params).fit(np.eye(4), np.full(4, y))
+
+
+def test_a_code_in_a_query_is_a_gap(rng):
+    X = rng.normal(size=(500, 3))
+    sensor = JITLRegressor().fit(X, X.sum(axis=1))
+    assert_array_equal(
+        *(sensor.predict([[cell, 1, 1]], return_std=True) for cell in (-9999, np.nan))
+    )
+
+
+def test_later_codes_do_no_harm_and_a_new_state_is_learned(rng):
+    X = rng.normal(size=(1000, 3))
+    sensor = JITLRegressor().fit(X[:500], X[:500, 0])
+    sensor.partial_fit(np.full((3, 3), -9999), np.zeros(3)).partial_fit(X[500:600], X[500:600, 0])
+    assert rmse(X[600:, 0], sensor.predict(X[600:])) < 0.02
+    X[600:, 0] += 500
+    for row in X[600:680]:
+        sensor.partial_fit([row], row[0])
+    assert rmse(X[680:, 0], sensor.predict(X[680:])) < 1
+
+
+def test_whole_rows_of_codes_in_the_history(rng):
+    X = rng.normal(size=(1000, 3))
+    past = np.where(np.arange(500)[:, None] % 150, X[:500], -9999)
+    assert rmse(X[500:, 0], JITLRegressor().fit(past, X[:500, 0]).predict(X[500:])) < 0.02

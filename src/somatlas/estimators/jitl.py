@@ -14,25 +14,30 @@ from sklearn.metrics import r2_score
 from somatlas.analysis.one_thread import one_blas_thread
 from somatlas.analysis.sensor.blend import Blend, Method, predict, validate
 from somatlas.analysis.sensor.global_models import GlobalModels, Inputs
+from somatlas.analysis.sensor.history import (
+    first_entries,
+    later_entries,
+    unless_far,
+    without_spikes,
+)
 from somatlas.analysis.sensor.neighbours import Past
 from somatlas.data.lags import read_lags, with_lags
 from somatlas.data.parameters import Parameters
 from somatlas.data.row_log import RowLog
 from somatlas.data.rows import spans
-from somatlas.data.statistics import Bounds
 from somatlas.data.stream import read_in_order
 from somatlas.data.stream_rows import open_rows
 from somatlas.data.table import Table, as_table
 from somatlas.data.targets import as_array, read_targets, row_weights
 from somatlas.estimators.meta import MetaEstimator
 from somatlas.estimators.som import SOM
-from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Indices
 from somatlas.resources import own_threads
 
 _HISTORY = ("rows", "targets", "neurons")
 _VALIDATIONS_A_REFIT = 8
 _GLOBAL_FITS_A_REFIT = 200
+_FAR_ROWS_A_REFIT = 20
 _QUERY_VALUES = 2**21
 
 
@@ -130,11 +135,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         table, targets = as_table(table.select(slice(first, None))), targets[first:]
         som = self._new_map().fit(table)
         with one_blas_thread(), own_threads():
-            # The map's range leaves gross outliers out.
-            limits = (
-                som.map_.noise_fences() if som.map_.distance.directional else som.map_.stats.bounds
-            )
-            kept, entries = _entries(som.map_, table, targets, som.labels_, lags, limits)
+            kept, entries = first_entries(som.map_, _values(table), targets, lags)
         latest = slice(-most if most else 0, None)
         history = RowLog(*(column[latest] for column in entries))
         self._store(som, history, lags, one_target, len(history), numbers=kept[latest] + first)
@@ -145,7 +146,8 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
 
         The map is fitted anew each time that as many rows have come as it was last fitted on.
         The blend is chosen anew 8 times as often, and the global models 200 times. The latest
-        rows correct a drift, and serve as neighbours, at once.
+        rows correct a drift, and serve as neighbours, at once. A row with a gross outlier waits
+        for the next map, and 20 of them call for one.
 
         Parameters
         ----------
@@ -163,12 +165,15 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         targets = self._targets(y, len(table.values)).reshape(len(table.values), -1)
         if targets.shape[1] != (expected := len(self._pasts)):
             raise ValueError(f"y has {targets.shape[1]} targets, but the history has {expected}.")
-        neurons, fences = as_array(som.predict(table)), som.map_.noise_fences()
+        rows, neurons = with_lags(_values(table), self._lags), as_array(som.predict(table))
         with one_blas_thread(), own_threads():
-            inputs = self._models[0].inputs
-            kept, entries = _entries(som.map_, table, targets, neurons, self._lags, fences, inputs)
-        history, until_refit = self._history.appended(entries, most), self._until_refit - len(kept)
-        tuning = self._tuning._replace(until_next=self._tuning.until_next - len(kept))
+            entries = later_entries(som.map_, rows, targets, neurons, self._models[0].inputs)
+        history, added = self._history.appended(entries, most), len(entries[2])
+        tuning = self._tuning._replace(until_next=self._tuning.until_next - added)
+        set_aside = np.count_nonzero(entries[2] < 0)
+        until_refit = (
+            self._until_refit - added - int(set_aside) * (len(history) // _FAR_ROWS_A_REFIT)
+        )
         if until_refit <= 0:
             som, history = self._mapped_anew(history)
             tuning, until_refit = tuning._replace(until_next=0), len(history)
@@ -198,10 +203,13 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         """
         table, method = self._read(X), self._tuning.method
         sensors = list(zip(self._pasts, self._models, self._tuning.blends, strict=True))
+        fences = self.som_.map_.noise_fences()
         parts, before = [], np.empty((0, self.n_features_in_))
         for block in open_rows(table, "cpu").blocks():
             for span in spans(len(block), max(_QUERY_VALUES // self._pasts[0].rows.shape[1], 1)):
-                values = np.vstack([before, block.read(span).values.numpy()])
+                values = np.vstack(
+                    [before, without_spikes(fences, block.read(span).values.double().numpy())]
+                )
                 queries = with_lags(values, self._lags)[len(before) :]
                 before = values[max(len(values) - self._lags[-1], 0) :]
                 parts.append(
@@ -290,7 +298,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         # The history is an array, but its columns have names.
         named = replace(som.map_.schema, columns=old.schema.columns, named=old.schema.named)
         som.set_map(replace(som.map_, schema=named))
-        return som, RowLog(*(column[som.labels_ >= 0] for column in (rows, targets, som.labels_)))
+        return som, RowLog(rows, targets, unless_far(som.map_, rows, som.labels_))
 
     @one_blas_thread()
     @own_threads()
@@ -318,7 +326,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
             numbers = np.arange(len(history)) if numbers is None else numbers
             for report, column in zip(reports, targets.T, strict=True):
                 if report:
-                    report["rows"] = numbers[~np.isnan(column)][report["rows"]]
+                    report["rows"] = numbers[~np.isnan(column) & (neurons >= 0)][report["rows"]]
             tuning = _Tuning(method, [*blends], [*reports], len(history) // _VALIDATIONS_A_REFIT)
         if models:
             models = [m.following(p.rows, p.targets) for m, p in zip(models, pasts, strict=True)]
@@ -337,25 +345,5 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         )
 
 
-def _entries(
-    fitted: FittedMap,
-    table: Table,
-    targets: Floats,
-    neurons: Indices,
-    lags: tuple[int, ...],
-    limits: Bounds,
-    inputs: Inputs | None = None,
-) -> tuple[Indices, tuple[Any, ...]]:
-    """Return which rows have a target and a BMU, and copies of what the history keeps of them.
-
-    A value outside the `limits` is a spike, and is filled in like a gap.
-    """
-    values = as_array(table.values).astype(np.float64)
-    values[limits.excludes(torch.from_numpy(values)).numpy()] = np.nan
-    kept = np.flatnonzero(
-        ~np.isnan(targets).all(axis=1) & ~np.isnan(values).all(axis=1) & (neurons >= 0)
-    )
-    rows = with_lags(values, lags)
-    if inputs is None:
-        inputs = Inputs.fit(rows, np.tile(fitted.schema.scaling.weights.numpy(), len(lags)))
-    return kept, (inputs.fill(rows[kept])[0], targets[kept], neurons[kept])
+def _values(table: Table) -> Floats:
+    return as_array(table.values).astype(np.float64)

@@ -11,6 +11,7 @@ from somatlas.grid import Floats
 
 GLOBAL_MODELS = ("global", "shrunken global", "recent global", "mean")
 _MOST_VALUES = 2**20  # of the rows that a model is fitted on. More are thinned evenly
+_FEW_GAPS, _MENDING_ROWS, _MENDING_ROUNDS = 0.02, 2000, 12
 _SHRUNKEN = 0.1  # that model's penalty, for each row
 _HALF_LIFE = 1 / 8  # of the history, for the recent model
 _RECENT_SHARES = (1 / 100, 1 / 25)  # of the history, over which a drift is measured
@@ -33,10 +34,15 @@ class Inputs(NamedTuple):
         deviations = np.sqrt(np.square(offsets).sum(axis=0) / counts)
         varies = (used > 0) & (deviations > 1e-13 * np.abs(centre))
         gain = np.divide(1, deviations, out=np.zeros_like(centre), where=varies)
-        offsets *= gain
-        correlation = offsets.T @ offsets / (len(rows) + len(centre))
-        np.fill_diagonal(correlation, 1 + 1e-6)
-        return cls(centre, gain, np.linalg.inv(correlation))
+        inputs = cls(centre, gain, _precision(offsets * gain))
+        if np.isnan(rows).mean(axis=0).max() > _FEW_GAPS:
+            # Gaps at the mean weaken every relation. Filling them from it, in turns, mends that.
+            few = rows[:: len(rows) // max(_MENDING_ROWS, 20 * len(centre)) + 1]
+            for _ in range(_MENDING_ROUNDS):
+                filled = inputs.fill(few)[0]
+                inputs = inputs._replace(centre=filled.mean(axis=0))
+                inputs = inputs._replace(precision=_precision(inputs.standardise(filled)))
+        return inputs
 
     def standardise(self, rows: Floats) -> Floats:
         """Return `rows` in standard deviations from the mean."""
@@ -108,6 +114,15 @@ class GlobalModels(NamedTuple):
         errors = errors.clip(*(np.median(errors) + np.array([-1, 1]) * self.limit))
         drifts = np.array([errors[-count:].mean() for count in counts])
         return self._replace(drifts=drifts, ends=np.array([targets.min(), targets.max()]))
+
+
+def _precision(z: Floats) -> Floats:
+    """Return the inverse of the columns' correlations, shrunk a little if there are few rows."""
+    covariance = z.T @ z / len(z)
+    deviations = np.sqrt(covariance.diagonal().clip(min=1))
+    correlation = covariance / np.outer(deviations, deviations) * (len(z) / sum(z.shape))
+    np.fill_diagonal(correlation, 1 + 1e-6)
+    return np.asarray(np.linalg.inv(correlation), np.float64)
 
 
 def ridge(z: Floats, y: Floats, weights: Floats, penalty: float) -> tuple[Floats, float]:

@@ -40,8 +40,8 @@ class Past:
 
     @classmethod
     def of(cls, fitted: FittedMap, rows: Floats, targets: Floats, neurons: Indices) -> Past:
-        """Keep the rows whose target is known, and index them by their `neurons`."""
-        if not (known := ~np.isnan(targets)).all():
+        """Keep the rows that have a target and a neuron, and index them by their `neurons`."""
+        if not (known := ~np.isnan(targets) & (neurons >= 0)).all():
             rows, targets, neurons = rows[known], targets[known], neurons[known]
         own, n_lags = fitted.schema.scaling, rows.shape[1] // fitted.schema.n_features
         scaling = Scaling(*(part.repeat(n_lags) for part in (own.weights, own.origin, own.unit)))
