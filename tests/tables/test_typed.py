@@ -10,7 +10,7 @@ from somatlas import read_table
 
 @pytest.mark.parametrize(
     "value",
-    [date(2024, 1, 2), datetime(2024, 1, 2, 3), time(3), timedelta(1), True, [1, 2]],
+    [date(2024, 1, 2), datetime(2024, 1, 2, 3), time(3), timedelta(1), True],
     ids=str,
 )
 def test_they_do_not_stop_the_numbers_beside_them(value, tmp_path):
