@@ -10,6 +10,7 @@ from somatlas.data.devices import CHUNK_CELLS
 from somatlas.grid import Floats
 
 _FARTHEST = 1e100  # deviations; the square of more would overflow
+_ONE_LAG = 0.75  # a deviation at one lag counts for less: it has more chances than a lasting one
 
 
 class Deviations(NamedTuple):
@@ -55,7 +56,7 @@ class ResidualModel(NamedTuple):
             pull = np.nan_to_num(given_others) * np.sqrt(self.precision.diagonal())
             variance = np.einsum("ajbj->j", self.precision.reshape(by_lag[1:] * 2))
             bias = pull.reshape(by_lag).sum(axis=1) / np.sqrt(variance)
-            largest = np.maximum(largest, np.abs(bias))
+            largest = np.maximum(_ONE_LAG * largest, np.abs(bias))
         return largest, np.sqrt(t2 / width)
 
 

@@ -17,7 +17,7 @@ def hotelling(normal: Floats, new: Floats, contamination: float) -> tuple[Floats
     count, width = normal.shape
     if width >= count or width > MOST_CORRELATED:
         return np.full(len(new), np.nan), np.nan
-    standard, centre, spread = standardise(normal, np.full(width, 1e-12))
+    standard, centre, spread = standardise(normal, np.full(width, 1e-150))
     standard, new = np.nan_to_num(standard), np.nan_to_num((new - centre) / spread)
     variances, axes = np.linalg.eigh(standard.T @ standard / (count - 1))
     real = variances > 1e-12

@@ -14,8 +14,10 @@ from somatlas.grid import Floats
 
 MOST_CORRELATED = 1000  # columns times lags; beyond this, each is judged on its own
 _SHRINKAGES = (1e-6, 1e-4, 1e-2, 0.1, 0.3, 0.6, 1.0)
-_FILLING_ROUNDS, _FILLING_ROWS = 6, 4000
+_FILLING_ROUNDS, _FILLING_ROWS = 10, 4000
 _LEAST_VARIANCE = 0.1  # of a column in the other folds, as a share of that in all
+_NEAREST_FENCE = 2.5  # times the size that 9 rows in 10 stay under
+_T2_WEIGHT = 1.05  # single deviations have the heavier tail, and would take most false alarms
 
 Mask = NDArray[np.bool_]
 
@@ -87,7 +89,8 @@ def fit_mode(
         if not inside.all():
             mode, columns, radius = _fit_gaussian(rows[inside], floor, pooled, n_lags)
     single = np.nan_to_num(largest_of_row(columns))
-    (middle, high), (middle_radius, high_radius) = np.quantile([single, radius], [0.5, 0.95], 1).T
+    middle, high = _T2_WEIGHT * np.quantile(single, [0.5, 0.95])
+    middle_radius, high_radius = np.quantile(radius, [0.5, 0.95])
     if high_radius > 1.001 * middle_radius:
         slope = (high - middle) / (high_radius - middle_radius)
         mode = mode._replace(slope=float(slope), intercept=float(middle - slope * middle_radius))
@@ -100,10 +103,12 @@ def _inside_fence(sizes: Floats) -> Mask:
     The fence is where about 1 in 2,500 would lie, so a heavy tail is kept and a spike is not.
     """
     sizes = np.nan_to_num(sizes)
-    lower, upper = np.quantile(sizes, [0.7, 0.9])
+    bulk = sizes[sizes <= _NEAREST_FENCE * np.quantile(sizes, 0.9)]
+    lower, upper = np.quantile(bulk, [0.7, 0.9])
     if len(sizes) < FEWEST_ROWS or lower == 0:
         return np.ones(len(sizes), bool)
-    inside: Mask = sizes <= upper * max(min(upper / lower, 2) ** 5, 2.5)
+    growth = min(upper / lower, 2) * (1 + len(sizes) ** -0.5)  # few rows show their tail poorly
+    inside: Mask = sizes <= upper * max(growth**5, _NEAREST_FENCE)
     return inside
 
 
@@ -180,6 +185,8 @@ def _choose_shrinkage(
     to_static = 0.0
     if n_lags > 1:
         to_static = min(_SHRINKAGES, key=lambda share: loss(slice(None), to_pooled, share))
+        # Columns that are unrelated within a row may be closely related across lags.
+        to_pooled = min(_SHRINKAGES, key=lambda share: loss(slice(None), share, to_static))
     return lambda covariance: shrunk(covariance, to_pooled, to_static)
 
 
@@ -194,7 +201,7 @@ def _fill(standard: Floats) -> tuple[Floats, Floats]:
     sample = standard[:: -(-len(standard) // _FILLING_ROWS)]
     filled, unexplained = np.nan_to_num(sample), gap_share
     for _ in range(_FILLING_ROUNDS):
-        ridge = (len(gap_share) / len(sample)) ** 2 + 1e-6
+        ridge = (len(gap_share) / len(sample)) ** 4 + 1e-6
         precision = _inverse(filled.T @ filled / len(sample) + np.diag(unexplained + ridge))
         filled = with_expected_gaps(sample, precision)
         unexplained = gap_share / precision.diagonal()

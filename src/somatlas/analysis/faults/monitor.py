@@ -67,10 +67,7 @@ class Monitor(NamedTuple):
         rows = history.values[usable]
         neurons = _normal_states(fitted)
         states = np.concatenate([best for _, best in _nearest(fitted, neurons, rows)])
-        scaling = fitted.schema.scaling
-        expected = fitted.distance.restore_codebook(fitted.row_means()[neurons]).numpy()
-        filled = np.where(np.isnan(rows), expected[states], rows)
-        found = find_modes((filled * scaling.gain.numpy())[:, watched], states)
+        found = find_modes((rows * fitted.schema.scaling.gain.numpy())[:, watched], states)
         kept, first = np.unique(states[found >= 0], return_index=True)
         row_modes = np.full(len(usable), -1)
         row_modes[usable] = found
@@ -113,7 +110,7 @@ class Monitor(NamedTuple):
     def restore(cls, state: dict[str, Any]) -> Monitor:
         """Return the monitor that was `saved`."""
         modes = [Mode(**mode) for mode in state["modes"]]
-        return cls(**state | {"modes": modes, "habits": Habits(**state["habits"])})
+        return cls(**state)._replace(modes=modes, habits=Habits(**state["habits"]))
 
 
 class NeuronMonitor(NamedTuple):
@@ -172,7 +169,9 @@ def _fit_modes(groups: list[Floats], n_lags: int) -> list[tuple[Mode, Floats]]:
     width = groups[0].shape[1] // n_lags
     # Rounding is no fault, even in a sensor that never moved.
     level = np.fmax.reduce([np.fmax.reduce(np.abs(rows), axis=0) for rows in groups])
+    span = np.fmax.reduce([np.fmax.reduce(r, axis=0) - np.fmin.reduce(r, axis=0) for r in groups])
     floor = np.where(level > 0, 1e-7 * level, 1e-6)
+    floor = np.where(span > 1e-12 * level, np.minimum(floor, 1e-3 * span), floor)
     pooled: Floats | None = np.eye(width) if width * n_lags <= MOST_CORRELATED else None
     if pooled is not None and len(groups) > 1:
         parts = [standardise(rows[:, :width], floor[:width])[0] for rows in groups]
@@ -207,7 +206,7 @@ def _watched(fitted: FittedMap) -> Mask:
 
 
 def _busy(fitted: FittedMap) -> Indices:
-    """Return the neurons with several rows. A stray row is no state, unless there is little else."""
+    """Return the neurons with several rows. A stray row is no state, unless most are such."""
     hits = fitted.stats.hits
     return np.flatnonzero((hits >= min(_STATE_ROWS, hits[hits > 0].median().item())).numpy())
 
