@@ -241,3 +241,11 @@ def test_gaps_and_weights_neither_invent_nor_hide_groups(dirt, seed):
 
 def test_copies_of_a_few_rows_are_groups():
     assert SOMClustering().fit(np.repeat([[0, 0], [9, 0], [0, 9]], 100, axis=0)).n_clusters_ == 3
+
+
+def test_a_map_that_has_all_but_forgotten_a_group(rng):
+    X, truth = far_groups(3, 100, rng)
+    som = SOM().fit(X)
+    for _ in range(60):
+        som.partial_fit(X[truth > 0], forgetting=0.9999)
+    assert adjusted_rand_score(truth[truth > 0], som.cluster().labels) == 1

@@ -25,4 +25,4 @@ def regions_of(som: SOM, found: Clustering) -> Clustering | None:
     fitted = som.map_
     means = (fitted.row_means() * fitted.schema.scaling.gain)[fitted.stats.hits > 0]
     count = min(_REGIONS, len(np.unique(means, axis=0)))
-    return som.cluster("kmeans", count) if count > 1 else None
+    return som.cluster("ward", count) if count > 1 else None

@@ -177,7 +177,8 @@ def cluster_map(
     """Draw clusters with their numbers: by default a SOMClustering's, or ``som.cluster()``."""
     found, grid = clustering_of(som, clustering), fitted_map(som).grid_
     codes, names = found.neuron_labels.ravel(), [str(number) for number in range(found.n_clusters)]
-    title = f"{found.method}: {found.n_clusters} cluster{'' if found.n_clusters == 1 else 's'}"
+    noun = "regions of one cloud" if found.n_groups == 1 else "clusters"
+    title = f"{found.method}: {found.n_clusters} {'cluster' if found.n_clusters == 1 else noun}"
     axes = draw_classes(
         ax, grid, codes, names, title, style, no_class="noise", marked=True, legend=legend
     )

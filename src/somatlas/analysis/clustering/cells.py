@@ -14,8 +14,8 @@ from somatlas.grid import Floats, Indices
 
 _NEIGHBOURS = 12
 _SCALE_RANK = 4  # the neighbour whose distance is a cell's own unit of length
-_RANK_DECAY = 6.0
-_SHARPNESS = 2.0
+_RANK_DECAY = 6.0  # neighbours, over which affinity falls by a factor of e
+_SHARPNESS = 2.0  # how fast it falls with the squared distance, in those units
 _MOST_AXES = 64
 
 
@@ -176,5 +176,6 @@ def _affinities(apart: Floats, nearest: Indices, counts: Floats, reached: Floats
         by_distance = outside.min(axis=1).argsort()
         first = by_distance[np.unique(parts[1][by_distance], return_index=True)[1]]
         other = outside[first].argmin(axis=1)
-        affinity[first, other] = unit * closeness(first, other) * np.exp(-count / _RANK_DECAY)
+        bridges = unit * closeness(first, other) * np.exp(-count / _RANK_DECAY)
+        affinity[first, other] = np.fmax(bridges, 1e-200)
     return affinity + affinity.T

@@ -82,7 +82,7 @@ class Neurons:
         stats, cells = self._fitted.stats, self.cells.pooled(self.pools)
         rows = np.bincount(self.pools, stats.n_rows.numpy()[self.occupied])
         weights = cells.counts / rows
-        counts: Any = rows * np.minimum(weights / np.median(weights), 2)
+        counts: Any = (rows * np.minimum(weights / np.median(weights), 2)).clip(min=1e-6)
         present = cluster_sums(self.pools, stats.weights.numpy()[self.occupied], len(cells))
         cells, coverage = (
             Cells(counts, cells.means, cells.variances),
