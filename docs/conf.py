@@ -34,6 +34,7 @@ training
 figures
 clustering
 monitoring
+fault-detection
 command
 scale
 sizes

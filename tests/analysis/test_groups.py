@@ -126,8 +126,8 @@ def draw_shape(shape, seed):
 @each_way
 @pytest.mark.parametrize("shape", ["moons", "circles", "core in a shell", "parallel strips"])
 def test_any_shape_in_most_draws(shape, cluster):
-    draws = (draw_shape(shape, seed) for seed in range(5))
-    assert sum(adjusted_rand_score(y, cluster(X).labels) > 0.98 for X, y in draws) >= 4
+    draws = (draw_shape(shape, seed) for seed in range(10))
+    assert sum(adjusted_rand_score(y, cluster(X).labels) > 0.98 for X, y in draws) >= 8
 
 
 @each_way

@@ -56,7 +56,9 @@ def written():
 def test_sensor(plant, monkeypatch):
     printed, rows = train("sensor", plant, "--target=lab", "--lags=2", "--where=state = 'on'")
     y = plant["lab"].where(plant["state"] == "on")
-    model = JITLRegressor(lags=[0, 2]).fit(plant[INPUTS], y)
+    inputs = plant[INPUTS].copy()
+    inputs[200:298] = np.nan  # neither chosen, nor within the lags of a chosen row
+    model = JITLRegressor(lags=[0, 2]).fit(inputs, y)
     found = model.validation_
     assert found["rmse"] < 0.2 * found["mean_rmse"]
     for text in (

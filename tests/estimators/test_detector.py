@@ -177,7 +177,7 @@ def test_partial_fit_learns_a_new_mode_and_keeps_the_old(noise, tmp_path):
     def frame(rows):
         return pd.DataFrame(rows, columns=list("abcde"))
 
-    fitted(frame(noise(2000)), lags=[1]).save(tmp_path / "saved")
+    fitted(frame(noise(2000)), lags=[1]).set_params(save_rows=True).save(tmp_path / "saved")
     detector = load(tmp_path / "saved")
     assert alarms(detector, frame(20 + noise(500))) == 1
     detector.partial_fit(frame(20 + noise(500)))
@@ -195,6 +195,7 @@ def test_a_long_history_is_kept_in_stretches(noise, monkeypatch):
     X = lfilter([1], [1, -0.9], noise(24_000), axis=0)
     detector = fitted(X[:20_000], lags=[1, 3])
     assert 0.002 < alarms(detector, X[20_000:]) < 0.03
+    detector.set_params(save_rows=True)
     assert len(detector.partial_fit(X[20_000:]).__saved_state__()["history"]["values"]) == 2000
 
 
@@ -234,3 +235,16 @@ def test_short_and_wide_tables(shape, noise):
 def test_bad_lags(lags, message, noise):
     with pytest.raises(ValueError, match=message):
         fitted(noise(100), lags=lags)
+
+
+def test_a_saved_file_holds_the_rows_only_if_asked(rng, tmp_path):
+    X, path = rng.normal(size=(2000, 4)), tmp_path / "detector.som"
+    detector = SOMOutlierDetector().fit(X)
+    detector.save(path)
+    assert X[100:110].tobytes() not in path.read_bytes()
+    np.testing.assert_array_equal(load(path).score_samples(X), detector.score_samples(X))
+    with pytest.raises(ValueError, match="save_rows=True"):
+        load(path).partial_fit(X)
+    detector.set_params(save_rows=True).save(path)
+    assert X[100:110].tobytes() in path.read_bytes()
+    assert load(path).partial_fit(X[:500]).offset_ == detector.partial_fit(X[:500]).offset_

@@ -188,3 +188,38 @@ def test_whole_rows_of_codes_in_the_history(rng):
     X = rng.normal(size=(1000, 3))
     past = np.where(np.arange(500)[:, None] % 150, X[:500], -9999)
     assert rmse(X[500:, 0], JITLRegressor().fit(past, X[:500, 0]).predict(X[500:])) < 0.02
+
+
+def test_later_targets_do_not_reach_earlier_held_out_predictions():
+    X, y = make_friedman1(1000, 5, noise=0.5, random_state=0)
+    first, second = (JITLRegressor().fit(X, t).validation_ for t in (y, np.r_[y[:800], -y[800:]]))
+    for key in ("predictions", "std"):
+        assert_array_equal(*(found[key][found["rows"] < 800] for found in (first, second)))
+
+
+def test_rows_added_one_by_one_keep_their_lags(rng, tmp_path):
+    X = rng.normal(size=(400, 2))
+    y = np.roll(X[:, 0], 2) + rng.normal(0, 0.05, 400)
+    JITLRegressor(lags=[2]).fit(X[:100], y[:100]).save(tmp_path / "sensor.som")
+    sensor = load(tmp_path / "sensor.som")
+    for row in range(100, 300):
+        sensor.partial_fit(X[[row]], y[row])
+    assert rmse(y[302:], sensor.predict(X[300:])[2:]) < 0.07
+
+
+def test_one_wild_value_is_no_drift(rng):
+    X = rng.normal(size=(51, 2))
+    sensor = JITLRegressor().fit(X[:50], X[:50, 0] + np.arange(50) / 10)
+    before = sensor.predict(X)
+    assert_allclose(sensor.partial_fit(X[50:], -9999).predict(X), before, atol=0.5)
+
+
+@pytest.mark.parametrize("n", [5, 10, 19])
+def test_the_band_of_a_few_rows_is_wide(n):
+    held = []
+    for rng in map(np.random.default_rng, range(20)):
+        X = rng.normal(size=(n + 50, 8))
+        y = X[:, 0] + rng.normal(0, 0.5, n + 50)
+        mean, std = JITLRegressor().fit(X[:n], y[:n]).predict(X[n:], return_std=True)
+        held.append(np.mean(abs(y[n:] - mean) < 1.96 * std))
+    assert np.mean(held) > 0.85

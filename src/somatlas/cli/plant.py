@@ -47,7 +47,10 @@ def sensor(
     assert history.y is not None
     with folder.staged(out, earlier) as draft, warnings_as_lines():
         step("Training the sensor, and testing it forward in time")
-        model.fit(history.X, history.y)
+        # The map learns from the chosen rows, and from those that their lags reach.
+        chosen = np.flatnonzero(history.features.chosen)
+        needed = np.isin(np.arange(len(history.X)), chosen[:, None] - [0, *(model.lags or [])])
+        model.fit(pl.DataFrame([_blanked(column, needed) for column in history.X]), history.y)
         plant_report.describe_sensor(model, history.y)
         step("Writing the model, the rows and the figures")
         _write(model, history, _held_out(model, len(history.X)), draft)
@@ -119,10 +122,8 @@ def _measured(features: Features, name: str) -> pl.Series:
     column = features.table.columns[name]
     if column.kind != "number":
         found = f"text such as {column.words[0]!r}" if column.kind == "text" else "none"
-        raise ValueError(
-            f"The target {name!r} must hold numbers, but it has {found}."
-            + " If its words stand for no value, name each with --missing." * bool(column.words)
-        )
+        hint = " If its words stand for no value, name each with --missing." if column.words else ""
+        raise ValueError(f"The target {name!r} must hold numbers, but it has {found}.{hint}")
     features.table.require_readable([name])
     y = _blanked(read_target(features.table, name).alias(name), features.chosen)
     if not y.count():

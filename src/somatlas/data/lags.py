@@ -1,6 +1,8 @@
 """Letting each row of a series see the rows before it."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,7 @@ def read_lags(lags: Any) -> tuple[int, ...]:
     """Return the distinct lags in rising order. A row always sees itself, at lag 0."""
     if lags is None:
         return (0,)
-    given = list(lags) if isinstance(lags, list | tuple | range | np.ndarray) else [None]
+    given: list[Any] = list(lags) if isinstance(lags, list | tuple | range | np.ndarray) else [None]
     if len(given) > _MOST_LAGS or not all(is_whole(lag) and 0 <= lag <= _LONGEST for lag in given):
         raise ValueError(
             f"lags must be a list of up to {_MOST_LAGS} whole numbers from 0 to {_LONGEST:,}, such "
@@ -33,3 +35,16 @@ def with_lags(values: Floats, lags: tuple[int, ...]) -> Floats:
     for place, lag in enumerate(lags):
         lagged[lag:, place] = values[: max(len(values) - lag, 0)]
     return lagged.reshape(len(values), -1)
+
+
+class Lags(NamedTuple):
+    """The lags of a series that comes in pieces, and the last rows of it so far."""
+
+    steps: tuple[int, ...]
+    before: Floats
+
+    def extend(self, values: Floats) -> tuple[Floats, Lags]:
+        """Return the next rows with their lags, and what the rows after them will need."""
+        joined = np.vstack([self.before, values])
+        latest = joined[max(len(joined) - self.steps[-1], 0) :].copy()
+        return with_lags(joined, self.steps)[len(self.before) :], Lags(self.steps, latest)

@@ -21,7 +21,7 @@ from somatlas.analysis.sensor.history import (
     without_spikes,
 )
 from somatlas.analysis.sensor.neighbours import Past
-from somatlas.data.lags import read_lags, with_lags
+from somatlas.data.lags import Lags, read_lags
 from somatlas.data.parameters import Parameters
 from somatlas.data.row_log import RowLog
 from somatlas.data.rows import spans
@@ -90,7 +90,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
     n_history_: int
     validation_: Any
     _history: RowLog  # rows with their lags and with their gaps filled, targets, neurons
-    _lags: tuple[int, ...]
+    _lags: Lags
     _pasts: list[Past]  # one for each target, like the next
     _models: list[GlobalModels]
     _tuning: _Tuning
@@ -138,11 +138,12 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
             kept, entries = first_entries(som.map_, _values(table), targets, lags)
         latest = slice(-most if most else 0, None)
         history = RowLog(*(column[latest] for column in entries))
-        self._store(som, history, lags, one_target, len(history), numbers=kept[latest] + first)
+        after = Lags(lags, _values(table)[:0]).extend(_values(table))[1]
+        self._store(som, history, after, one_target, len(history), numbers=kept[latest] + first)
         return self
 
     def partial_fit(self, X: Any, y: Any) -> Self:
-        """Add rows to the history, or fit if there is none.
+        """Add the rows that follow the earlier ones to the history, or fit if there is none.
 
         The map is fitted anew each time that as many rows have come as it was last fitted on.
         The blend is chosen anew 8 times as often, and the global models 200 times. The latest
@@ -165,7 +166,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         targets = self._targets(y, len(table.values)).reshape(len(table.values), -1)
         if targets.shape[1] != (expected := len(self._pasts)):
             raise ValueError(f"y has {targets.shape[1]} targets, but the history has {expected}.")
-        rows, neurons = with_lags(_values(table), self._lags), as_array(som.predict(table))
+        neurons, (rows, lags) = as_array(som.predict(table)), self._lags.extend(_values(table))
         with one_blas_thread(), own_threads():
             entries = later_entries(som.map_, rows, targets, neurons, self._models[0].inputs)
         history, added = self._history.appended(entries, most), len(entries[2])
@@ -181,7 +182,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         step = len(history) // _GLOBAL_FITS_A_REFIT + 1
         fresh = still_valid and until_refit // step == self._until_refit // step
         models = self._models if fresh else None
-        self._store(som, history, self._lags, self._one_target, until_refit, still_valid, models)
+        self._store(som, history, lags, self._one_target, until_refit, still_valid, models)
         return self
 
     @one_blas_thread()
@@ -204,14 +205,11 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         table, method = self._read(X), self._tuning.method
         sensors = list(zip(self._pasts, self._models, self._tuning.blends, strict=True))
         fences = self.som_.map_.noise_fences()
-        parts, before = [], np.empty((0, self.n_features_in_))
+        parts, lags = [], Lags(self._lags.steps, self._lags.before[:0])
         for block in open_rows(table, "cpu").blocks():
             for span in spans(len(block), max(_QUERY_VALUES // self._pasts[0].rows.shape[1], 1)):
-                values = np.vstack(
-                    [before, without_spikes(fences, block.read(span).values.double().numpy())]
-                )
-                queries = with_lags(values, self._lags)[len(before) :]
-                before = values[max(len(values) - self._lags[-1], 0) :]
+                values = without_spikes(fences, block.read(span).values.double().numpy())
+                queries, lags = lags.extend(values)
                 parts.append(
                     np.stack([predict(*each, method, queries) for each in sensors], axis=2)
                 )
@@ -221,7 +219,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         return (mean, std) if return_std else mean
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the coefficient of determination, R squared, over the rows that have a target.
+        """Return the coefficient of determination, R squared, where there are inputs and a target.
 
         Parameters
         ----------
@@ -242,7 +240,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         for true, found in zip(
             *(a.reshape(len(a), -1).T for a in (targets, predicted)), strict=True
         ):
-            known = ~np.isnan(true)
+            known = ~np.isnan(true) & ~np.isnan(found)
             own = None if weights is None else weights[known]
             scores.append(r2_score(true[known], found[known], sample_weight=own))
         return float(np.mean(scores))
@@ -259,7 +257,8 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
             **history,
             "one_target": self._one_target,
             "until_refit": self._until_refit,
-            "lags": self._lags,
+            "lags": self._lags.steps,
+            "latest_rows": self._lags.before,
             "method": tuple(self._tuning.method),
             "models": [(tuple(models.inputs), *models[1:]) for models in self._models],
             "blends": [tuple(blend) for blend in self._tuning.blends],
@@ -275,7 +274,8 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         reports = state.get("validation", [None] * count)
         tuning = _Tuning(method, blends, reports, state.get("until_validation", 0))
         models = [GlobalModels(Inputs(*own), *rest) for own, *rest in state.get("models", [])]
-        lags, one_target = state.get("lags", (0,)), state["one_target"]
+        before = state.get("latest_rows", state["rows"][:0])
+        lags, one_target = Lags(state.get("lags", (0,)), before), state["one_target"]
         self._store(state["map"], history, lags, one_target, state["until_refit"], tuning, models)
 
     def _settings(self) -> tuple[Method, int | None]:
@@ -306,7 +306,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         self,
         som: SOM,
         history: RowLog,
-        lags: tuple[int, ...],
+        lags: Lags,
         one_target: bool,
         until_refit: int,
         tuning: _Tuning | None = None,

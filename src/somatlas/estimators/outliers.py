@@ -46,6 +46,9 @@ class SOMOutlierDetector(MetaEstimator):
         The share of new normal rows that may raise an alarm, above 0 and at most 0.5.
     lags : list of int, optional
         Judge each row together with the rows so many steps before it, such as ``[1, 2]``.
+    save_rows : bool, default=False
+        The detector keeps up to 50,000 of its rows in memory, for `partial_fit`. This puts them in
+        a saved file too, so that a loaded detector can go on learning.
 
     Attributes
     ----------
@@ -67,11 +70,17 @@ class SOMOutlierDetector(MetaEstimator):
     _default_map: ClassVar[dict[str, Any]] = {"scale": "standard"}
 
     def __init__(
-        self, som: SOM | None = None, *, contamination: float = 0.05, lags: Any = None
+        self,
+        som: SOM | None = None,
+        *,
+        contamination: float = 0.05,
+        lags: Any = None,
+        save_rows: bool = False,
     ) -> None:
         self.som = som
         self.contamination = contamination
         self.lags = lags
+        self.save_rows = save_rows
 
     @own_threads()
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -115,7 +124,7 @@ class SOMOutlierDetector(MetaEstimator):
         if self._history is None:
             raise ValueError(
                 "This detector was saved without its rows, so partial_fit cannot add to them. "
-                "Call fit with the old and the new rows."
+                "Call fit with the old and the new rows, and set save_rows=True before you save."
             )
         fitted.predict(table)  # a bad cell is reported by its place in X, not in the history
         history = self._history.extended(_rows_to_keep(table, lags))
@@ -214,18 +223,20 @@ class SOMOutlierDetector(MetaEstimator):
 
     def __saved_state__(self) -> dict[str, Any]:
         state = {"map": self.som_, "offset": self.offset_}
-        if self._history is None:
+        if isinstance(self._monitor, NeuronMonitor):
             return state | self._monitor.saved()
+        history = self._history if Parameters(save_rows=self.save_rows).flag("save_rows") else None
         return state | {
             "monitor": self._monitor.saved(),
-            "history": self._history._asdict(),
+            "history": None if history is None else history._asdict(),
             "validation": self.validation_,
         }
 
     def __restore_state__(self, state: dict[str, Any]) -> None:
         monitor: Monitor | NeuronMonitor
         if "monitor" in state:
-            monitor, history = Monitor.restore(state["monitor"]), NormalRows(**state["history"])
+            monitor, rows = Monitor.restore(state["monitor"]), state["history"]
+            history = None if rows is None else NormalRows(**rows)
         else:
             monitor, history = NeuronMonitor(state["spread"], state["precision"]), None
         self._keep(

@@ -114,7 +114,7 @@ def _is_fitted_on(model: JITLRegressor, table: Table) -> bool:
     if len(labels) != count and not (model.max_history and 0 < len(labels) < count):
         return False
     found = model.som_.predict(table.select(slice(count - len(labels), None)))
-    return np.array_equal(labels, as_array(found))
+    return np.array_equal(labels[labels >= 0], as_array(found)[labels >= 0])
 
 
 def _held_out(

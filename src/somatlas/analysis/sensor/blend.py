@@ -75,13 +75,18 @@ def predict(
     past = past if blend.focus is None else past.focused(blend.focus)
     answers = _answers(past, models, method, queries, blend.shares)
     variance = blend.factor * answers.variance(blend.locality) + answers.doubt
-    return np.stack([answers.mean(blend.shares), np.sqrt(variance)], axis=1)
+    mean = answers.mean(blend.shares)
+    variance += np.square(answers.values @ blend.shares - mean)  # where the range held it back
+    if len(past) < _FEWEST_ROWS and method.n_neighbors is None:
+        # So few rows fit their own model too well, and none could be held out.
+        variance += past.targets.var() * min(np.count_nonzero(models.inputs.gain) / len(past), 1)
+    return np.stack([mean, np.sqrt(variance)], axis=1)
 
 
 def validate(past: Past, method: Method) -> tuple[Blend, dict[str, Any] | None]:
     """Predict stretches of the past from the rows before them, and blend what did best.
 
-    Also return how that did, with each stretch's shares taken from the other stretches.
+    Also return how that did, with each stretch's shares and band taken from the earlier stretches.
     """
     if len(past) < _FEWEST_ROWS:
         return Blend.untested(), None
@@ -91,19 +96,29 @@ def validate(past: Past, method: Method) -> tuple[Blend, dict[str, Any] | None]:
     folds = [_held_out(past, method, start, stop) for start, stop in pairwise(edges)]
     rows, plain, *fields = map(np.concatenate, zip(*folds, strict=True))
     answers, y, fold = _Answers(*fields), past.targets[rows], edges.searchsorted(rows, "right")
-    shares, predicted = Blend.untested().shares, answers.values[:, 0].copy()
-    if method.n_neighbors is None:
-        shares = _best_shares(answers.values, y)
-        for own in (fold == number for number in np.unique(fold)):
-            predicted[own] = answers.mean(_best_shares(answers.values[~own], y[~own]))[own]
-    blend = Blend(shares, *_band(answers, y - predicted), focus)
-    std = np.sqrt(blend.factor * answers.variance(blend.locality))
+    numbers, blended = np.unique(fold), method.n_neighbors is None
+
+    def shares_from(known: Any) -> Floats:
+        if blended and known.any():
+            return _best_shares(answers.values[known], y[known])
+        return Blend.untested().shares
+
+    predicted, by_others, std = np.empty((3, len(y)))
+    for number in numbers:
+        own, earlier = fold == number, fold < number
+        predicted[own] = answers.mean(shares_from(earlier))[own]
+        by_others[own] = answers.mean(shares_from(~own))[own]
+        before = _Answers(*(field[earlier] for field in answers))
+        locality, factor = _band(before, (y - predicted)[earlier]) if earlier.any() else (0.0, 1.0)
+        std[own] = np.sqrt(factor * answers.variance(locality))[own]
+    # The band is for shares that all stretches have chosen, so it goes by all but a row's own.
+    blend = Blend(shares_from(fold > 0), *_band(answers, y - by_others), focus)
     errors = np.sqrt(np.square(np.c_[predicted, plain] - y[:, None]).mean(axis=0)).tolist()
     local_alone = {f"{method.n_neighbors} neighbours": 1.0}
     return blend, dict(zip(("rmse", "ridge_rmse", "mean_rmse"), errors, strict=True)) | {
         "coverage": float(np.mean(np.abs(y - predicted) <= _BAND * std)),
         "n_rows": len(rows),
-        "shares": blend.named_shares() if method.n_neighbors is None else local_alone,
+        "shares": blend.named_shares() if blended else local_alone,
         "rows": rows,
         "predictions": predicted,
         "std": std,

@@ -14,6 +14,7 @@ _MOST_VALUES = 2**20  # of the rows that a model is fitted on. More are thinned 
 _FEW_GAPS, _MENDING_ROWS, _MENDING_ROUNDS = 0.02, 2000, 12
 _SHRUNKEN = 0.1  # that model's penalty, for each row
 _HALF_LIFE = 1 / 8  # of the history, for the recent model
+_FEWEST_RECENT = 7
 _RECENT_SHARES = (1 / 100, 1 / 25)  # of the history, over which a drift is measured
 
 
@@ -108,10 +109,11 @@ class GlobalModels(NamedTuple):
     def following(self, rows: Floats, targets: Floats) -> GlobalModels:
         """Return the same models with the drifts and the range of these rows, which may be more."""
         counts = [max(round(share * len(rows)), 1) for share in _RECENT_SHARES]
-        z = self.inputs.standardise(rows[-max(counts) :])
-        errors = targets[-max(counts) :] - self.levels[0] - z @ self.slopes[:, 0]
+        latest = slice(-max(*counts, _FEWEST_RECENT), None)
+        z = self.inputs.standardise(rows[latest])
+        errors = targets[latest] - self.levels[0] - z @ self.slopes[:, 0]
         # A spike is far from the other latest residuals. A drift takes them all along.
-        errors = errors.clip(*(np.median(errors) + np.array([-1, 1]) * self.limit))
+        errors[np.abs(errors - np.median(errors)) > self.limit] = np.median(errors)
         drifts = np.array([errors[-count:].mean() for count in counts])
         return self._replace(drifts=drifts, ends=np.array([targets.min(), targets.max()]))
 
