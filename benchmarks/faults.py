@@ -15,7 +15,23 @@ _ONSET = 160  # the first faulty row of each run
 
 
 def faults(options):
-    """Fault detection on the Tennessee Eastman plant."""
+    """Fault detection on the Tennessee Eastman plant, and alarms forward in time on real ones."""
+    _tennessee_eastman(options)
+    tenths = range(4, 10)
+    heading("Alarms in the next tenth", "Plant", *(f"{tenth}0%" for tenth in tenths))
+    for name, path in (("Gas turbine", options.gas_turbine), ("Debutanizer", options.debutanizer)):
+        if path:
+            table = pd.read_csv(path).drop(columns="year", errors="ignore")
+            row(name, *(f"{_alarms_after(table, tenth):.1%}" for tenth in tenths))
+
+
+def _alarms_after(table, tenth):
+    start, stop = (len(table) * share // 10 for share in (tenth, tenth + 1))
+    detector = SOMOutlierDetector(contamination=_ASKED).fit(table[:start])
+    return (detector.predict(table[start:stop]) < 0).mean()
+
+
+def _tennessee_eastman(options):
     if not options.tennessee_eastman:
         return
     folder = Path(options.tennessee_eastman)
