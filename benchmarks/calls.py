@@ -74,7 +74,7 @@ def _calls(X, modes, target, folder):
         "metric": target,
     }.items():
         yield f"build_map({kind!r})", partial(som.build_map, kind, y=y)
-    for method in ("kmeans", "gmm", "ward", "hdbscan"):
+    for method in somatlas.Clustering.METHODS:
         yield f"cluster({method!r})", partial(som.cluster, method)
     yield "save", partial(som.save, folder / "map.som")
     yield "load", partial(somatlas.load, folder / "map.som")

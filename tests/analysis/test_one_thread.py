@@ -1,6 +1,13 @@
+import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from somatlas.analysis.one_thread import _BlasLimit, on_this_thread
+from somatlas.analysis.one_thread import _BlasLimit, _libraries, on_this_thread
+
+
+@pytest.fixture(autouse=True)
+def _find_libraries_anew():
+    """An earlier test may have loaded FAISS, which brings a BLAS that somatlas does not call."""
+    _libraries.cache_clear()
 
 
 def blas_threads():

@@ -45,14 +45,16 @@ class GroupFinder:
     def joined(self, labels: Indices, count: int | None = None) -> Indices:
         """Join the clusters that no valley parts, or else the least separate down to `count`."""
         while labels.max() + 1 > (count or 1):
-            pairs = [(self._margin(a, b), share, a[0], b[0]) for a, b, share in self._pairs(labels)]
-            least = min(evidence for evidence, *_ in pairs)
-            if least > 0 and count is None:
-                break
-            # Beyond doubt, more evidence only means more rows. Then the closest are joined.
-            limit = max(least, 0) if least < _WEAK else np.inf
-            _, a, b = max(pair[1:] for pair in pairs if pair[0] <= limit)
-            labels = renumbered(np.where(labels == labels[b], labels[a], labels))
+            pairs = sorted(self._pairs(labels), key=lambda pair: -pair[2])  # the closest first
+            chosen = next((pair for pair in pairs if self._margin(*pair[:2]) <= 0), None)
+            if chosen is None:
+                if count is None:
+                    break
+                weakest = min(pairs, key=lambda pair: self._margin(*pair[:2]))
+                # Beyond doubt, more evidence only means more rows. Then the closest are joined.
+                chosen = weakest if self._margin(*weakest[:2]) < _WEAK else pairs[0]
+            kept, gone = (labels[cells[0]] for cells in chosen[:2])
+            labels = renumbered(np.where(labels == gone, kept, labels))
         return labels
 
     def exactly(self, count: int, by_kmeans: Callable[[], Indices]) -> Indices:
