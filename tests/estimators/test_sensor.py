@@ -144,7 +144,8 @@ def test_a_gap_is_filled_by_its_expectation_given_the_row(seed):
     rng = np.random.default_rng(seed)
     inputs = Inputs.fit(rng.normal(size=(50, 4)) @ rng.normal(size=(4, 4)) + 7, np.ones(4))
     row, slopes, gaps = rng.normal(7, 1, 4), rng.normal(size=4), rng.permutation(4) < 2
-    filled, doubt = inputs.fill(np.where(gaps, np.nan, row)[None], slopes)
+    gapped = np.where(gaps, np.nan, row)[None]
+    filled, doubt = inputs.fill(gapped), inputs.doubt(gapped, slopes)
     covariance = np.linalg.inv(inputs.precision)
     effect = covariance[gaps][:, ~gaps] @ np.linalg.inv(covariance[~gaps][:, ~gaps])
     assert_allclose(inputs.standardise(filled[0])[gaps], effect @ inputs.standardise(row)[~gaps])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from somatlas.data.devices import CHUNK_CELLS
 from somatlas.grid import Floats
@@ -71,12 +72,21 @@ def with_expected_gaps(values: Floats, precision: Floats) -> Floats:
     missing = np.isnan(values)
     if not missing.any():
         return values
-    filled, counts = np.where(missing, 0.0, values), missing.sum(axis=1)
+    filled, gapped = np.where(missing, 0.0, values), missing.any(axis=1)
+    filled[gapped] -= solve_in_gaps(precision, missing[gapped], filled[gapped] @ precision)
+    return filled
+
+
+def solve_in_gaps(precision: Floats, missing: NDArray[np.bool_], right: Floats) -> Floats:
+    """Multiply each row of `right` by the covariance of its `missing` cells, given the others.
+
+    The result is 0 in the other cells.
+    """
+    solved, counts = np.zeros(missing.shape), missing.sum(axis=1)
     for count in np.unique(counts[counts > 0]):
         alike, size = np.flatnonzero(counts == count), max(CHUNK_CELLS // count**2, 1)
         for rows in np.split(alike, range(size, len(alike), size)):
             where = missing[rows].nonzero()[1].reshape(len(rows), count)
-            pull = np.take_along_axis(filled[rows] @ precision, where, axis=1)
-            system = precision[where[:, :, None], where[:, None]]
-            filled[rows[:, None], where] = np.linalg.solve(system, -pull[..., None])[..., 0]
-    return filled
+            system, cells = precision[where[:, :, None], where[:, None]], (rows[:, None], where)
+            solved[cells] = np.linalg.solve(system, right[cells][..., None])[..., 0]
+    return solved

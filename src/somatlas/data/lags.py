@@ -43,8 +43,12 @@ class Lags(NamedTuple):
     steps: tuple[int, ...]
     before: Floats
 
+    @classmethod
+    def after(cls, steps: tuple[int, ...], values: Floats) -> Lags:
+        """Keep as many of the last `values` as the next rows will see."""
+        return cls(steps, values[max(len(values) - steps[-1], 0) :].copy())
+
     def extend(self, values: Floats) -> tuple[Floats, Lags]:
         """Return the next rows with their lags, and what the rows after them will need."""
         joined = np.vstack([self.before, values])
-        latest = joined[max(len(joined) - self.steps[-1], 0) :].copy()
-        return with_lags(joined, self.steps)[len(self.before) :], Lags(self.steps, latest)
+        return with_lags(joined, self.steps)[len(self.before) :], Lags.after(self.steps, joined)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -133,12 +132,12 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         labelled = np.flatnonzero(~np.isnan(targets).all(axis=1))[-most if most else 0 :]
         first = max(int(labelled[0]) - lags[-1], 0) if most and len(labelled) else 0
         table, targets = as_table(table.select(slice(first, None))), targets[first:]
-        som = self._new_map().fit(table)
+        som, values = self._new_map().fit(table), _values(table)
         with one_blas_thread(), own_threads():
-            kept, entries = first_entries(som.map_, _values(table), targets, lags)
+            kept, entries = first_entries(som.map_, values, targets, lags)
         latest = slice(-most if most else 0, None)
         history = RowLog(*(column[latest] for column in entries))
-        after = Lags(lags, _values(table)[:0]).extend(_values(table))[1]
+        after = Lags.after(lags, values)
         self._store(som, history, after, one_target, len(history), numbers=kept[latest] + first)
         return self
 
@@ -293,11 +292,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
 
     def _mapped_anew(self, history: RowLog) -> tuple[SOM, RowLog]:
         rows, targets, _ = history.columns
-        old = self.som_.map_
-        som = self._map_like(old).fit(rows[:, : old.schema.n_features])
-        # The history is an array, but its columns have names.
-        named = replace(som.map_.schema, columns=old.schema.columns, named=old.schema.named)
-        som.set_map(replace(som.map_, schema=named))
+        som = self._map_of_history(rows[:, : self.n_features_in_])
         return som, RowLog(rows, targets, unless_far(som.map_, rows, som.labels_))
 
     @one_blas_thread()

@@ -1,12 +1,13 @@
 """What the estimators over a map share."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from sklearn.base import clone
 
 from somatlas.estimators.base import Estimator
 from somatlas.estimators.som import SOM
-from somatlas.fitted_map import FittedMap
+from somatlas.grid import Floats
 
 
 class MetaEstimator(Estimator):
@@ -22,14 +23,16 @@ class MetaEstimator(Estimator):
         som: SOM = SOM(**self._default_map) if self.som is None else clone(self.som)
         return som
 
-    def _map_like(self, fitted: FittedMap) -> SOM:
-        """Return a new map for rows without column names, scaled and weighted as `fitted` was."""
-        som = self._new_map()
+    def _map_of_history(self, rows: Floats) -> SOM:
+        """Fit a new map to an array of kept rows, with the names, scale and weights of `som_`."""
+        som, fitted = self._new_map(), self.som_.map_
         if som.scale == "auto":
             som.scale = fitted.schema.scale
         if hasattr(som.feature_weights, "keys"):
             som.feature_weights = fitted.schema.scaling.weights.numpy()
-        return som
+        new = som.fit(rows).map_
+        schema = replace(new.schema, columns=fitted.schema.columns, named=fitted.schema.named)
+        return som.set_map(replace(new, schema=schema))
 
     def _keep(self, som: SOM, **fitted: Any) -> None:
         self._commit(som.map_.schema, som_=som, **fitted)

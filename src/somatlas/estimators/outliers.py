@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -128,9 +127,7 @@ class SOMOutlierDetector(MetaEstimator):
             )
         fitted.predict(table)  # a bad cell is reported by its place in X, not in the history
         history = self._history.extended(_rows_to_keep(table, lags))
-        som = self._map_like(fitted).fit(history.values)
-        schema = replace(som.map_.schema, columns=fitted.schema.columns, named=fitted.schema.named)
-        som.set_map(replace(som.map_, schema=schema))
+        som = self._map_of_history(history.values)
         return self._learn(som, history, _sound_rows(som), lags, contamination)
 
     @own_threads()

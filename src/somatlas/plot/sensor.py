@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from somatlas.analysis.sensor.blend import BAND
 from somatlas.data.table import Table, as_table
 from somatlas.data.targets import as_array, read_targets, target_names
 from somatlas.estimators.jitl import JITLRegressor
@@ -19,7 +20,6 @@ from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.inputs import require_fitted
 from somatlas.plot.time_axis import TimeAxis, add_title_and_legend
 
-_BAND = 1.96  # standard deviations either way, for 95%
 _AVERAGED_FROM = 3000  # predictions; a line through more would hide the measured values
 
 
@@ -144,7 +144,7 @@ def _draw_band(ax: Axes, axis: TimeAxis, mean: Floats, std: Floats, style: dict[
         axis = replace(axis, rows=np.arange(len(x)), x=x)
         label += f",\nmean of {round(count / len(x)):,} rows"
     line = axis.draw_line(ax, mean, label, style)
-    (x, low), (_, high) = axis.line(mean - _BAND * std), axis.line(mean + _BAND * std)
+    (x, low), (_, high) = axis.line(mean - BAND * std), axis.line(mean + BAND * std)
     ax.fill_between(x, low, high, color=line.get_color(), alpha=0.25, linewidth=0, label="95% band")
 
 
@@ -159,5 +159,5 @@ def _draw_measured(ax: Axes, axis: TimeAxis, values: Floats, predicted: NDArray[
 def _verdict(errors: Floats, std: Floats) -> str:
     if not (known := ~np.isnan(errors)).any():
         return ""
-    inside = np.mean(np.abs(errors[known]) <= _BAND * std[known])
+    inside = np.mean(np.abs(errors[known]) <= BAND * std[known])
     return f": RMSE {np.sqrt(np.mean(errors[known] ** 2)):.3g}, {inside:.0%} inside the band"

@@ -73,7 +73,7 @@ class ClusterFinder:
                     "hdbscan finds the number of clusters itself. Leave n_clusters=None, or use "
                     "method='auto'."
                 )
-            return self._described(method, self._by_size(self._hdbscan(most)))
+            return self._described(method, self._hdbscan(most))
         if count is not None and most is not None and count > most:
             raise ValueError(f"n_clusters={count} is more than max_clusters={most}. Pass only one.")
         if count is not None and count > distinct:
@@ -158,11 +158,8 @@ class ClusterFinder:
         labels = hdbscan(neurons.held[0], self._options)
         if not self._options:
             labels = mended(labels, self._groups, neurons.held[0])
-        if most is not None and labels.max() >= most:  # the lightest become noise
-            labels = self._by_size(labels[neurons.nearest_held])
-            return np.where(labels < most, labels, -1)
-        spread: Indices = labels[neurons.nearest_held]
-        return spread
+        labels = self._by_size(labels[neurons.nearest_held])
+        return labels if most is None else np.where(labels < most, labels, -1)  # the lightest go
 
     def _by_size(self, labels: Indices) -> Indices:
         """Renumber the clusters from the heaviest down."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from somatlas.analysis.clustering.merging import renumbered
 from somatlas.analysis.clustering.scores import cluster_sums
 from somatlas.analysis.maps import reduce_target
 from somatlas.grid import Floats, Indices
@@ -87,4 +88,4 @@ def average_linkage(points: Floats, counts: list[int]) -> Iterator[Indices]:
         labels = np.arange(2 * len(points) - 1)
         for step in reversed(range(len(points) - count)):
             labels[merges[step]] = labels[len(points) + step]
-        yield np.unique(labels[: len(points)], return_inverse=True)[1]
+        yield renumbered(labels[: len(points)])

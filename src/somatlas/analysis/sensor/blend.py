@@ -20,7 +20,7 @@ _N_MODELS = _N_GLOBAL + _N_LOCAL
 _FEWEST_ROWS = 20
 _FIRST_HELD_OUT, _FOLDS, _QUERIES_A_FOLD = 0.4, 12, 100
 _PRIOR = 0.2  # the standard deviation of a model's share, before any evidence
-_BAND, _HELD = 1.96, 0.95
+BAND, _HELD = 1.96, 0.95  # so many standard deviations either way hold this share
 _RECENCY = 4  # times the weight of the first error held out, for the last
 
 
@@ -116,7 +116,7 @@ def validate(past: Past, method: Method) -> tuple[Blend, dict[str, Any] | None]:
     errors = np.sqrt(np.square(np.c_[predicted, plain] - y[:, None]).mean(axis=0)).tolist()
     local_alone = {f"{method.n_neighbors} neighbours": 1.0}
     return blend, dict(zip(("rmse", "ridge_rmse", "mean_rmse"), errors, strict=True)) | {
-        "coverage": float(np.mean(np.abs(y - predicted) <= _BAND * std)),
+        "coverage": float(np.mean(np.abs(y - predicted) <= BAND * std)),
         "n_rows": len(rows),
         "shares": blend.named_shares() if blended else local_alone,
         "rows": rows,
@@ -146,7 +146,7 @@ def _answers(
         values[:, 0], std = predict_locally(past, queries, method.n_neighbors, method.alpha).T
         return _Answers(values, std**2, std**2, 0 * std, np.tile([-np.inf, np.inf], (len(std), 1)))
     inputs, slopes = models.inputs, models.slopes[:, 0]
-    filled, doubt = inputs.fill(queries, slopes)
+    filled, doubt = inputs.fill(queries), inputs.doubt(queries, slopes)
     z, gain = inputs.standardise(filled), past.gain
     by_column, level = slopes * inputs.gain, models.levels[0]
     penalties = _PENALTIES if method.alpha is None else np.full(2, max(method.alpha, 1e-9))
@@ -212,7 +212,7 @@ def _band(answers: _Answers, errors: Floats) -> tuple[float, float]:
     for locality in (0.0, 0.5, 0.9, 0.99):
         variance = answers.variance(locality) + 1e-300
         sizes = np.abs(errors) / np.sqrt(variance)
-        by_quantile = np.quantile(sizes, _HELD, weights=recency, method="inverted_cdf") / _BAND
+        by_quantile = np.quantile(sizes, _HELD, weights=recency, method="inverted_cdf") / BAND
         # The quantile of a few errors is noisy. Their root mean square is steadier.
         by_squares = np.average(sizes.clip(max=4 * by_quantile) ** 2, weights=recency) ** 0.5
         factor = float(by_quantile * by_squares)

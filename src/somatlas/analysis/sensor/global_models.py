@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somatlas.data.rows import spans
+from somatlas.analysis.residuals import solve_in_gaps, with_expected_gaps
 from somatlas.grid import Floats
 
 GLOBAL_MODELS = ("global", "shrunken global", "recent global", "mean")
@@ -40,7 +40,7 @@ class Inputs(NamedTuple):
             # Gaps at the mean weaken every relation. Filling them from it, in turns, mends that.
             few = rows[:: len(rows) // max(_MENDING_ROWS, 20 * len(centre)) + 1]
             for _ in range(_MENDING_ROUNDS):
-                filled = inputs.fill(few)[0]
+                filled = inputs.fill(few)
                 inputs = inputs._replace(centre=filled.mean(axis=0))
                 inputs = inputs._replace(precision=_precision(inputs.standardise(filled)))
         return inputs
@@ -49,28 +49,20 @@ class Inputs(NamedTuple):
         """Return `rows` in standard deviations from the mean."""
         return (rows - self.centre) * self.gain
 
-    def fill(self, rows: Floats, slopes: Floats | None = None) -> tuple[Floats, Floats]:
-        """Fill each gap with its expectation, given the rest of its row.
-
-        Also return the variance that the gaps leave in each row's product with `slopes`.
-        """
-        missing, doubt = np.isnan(rows), np.zeros(len(rows))
-        if not missing.any():
-            return rows, doubt
-        filled, counts = np.where(missing, self.centre, rows), missing.sum(axis=1)
+    def fill(self, rows: Floats) -> Floats:
+        """Fill each gap with its expectation, given the rest of its row."""
+        if not (missing := np.isnan(rows)).any():
+            return rows
         units = np.divide(1, self.gain, out=np.zeros_like(self.gain), where=self.gain > 0)
-        slopes = np.zeros_like(units) if slopes is None else slopes
-        for count in np.unique(counts[counts > 0]):
-            alike = np.flatnonzero(counts == count)
-            for span in spans(len(alike), max(_MOST_VALUES // count**2, 1)):
-                own = alike[span]
-                gaps = np.nonzero(missing[own])[1].reshape(-1, count)
-                pull = np.take_along_axis(self.standardise(filled[own]) @ self.precision, gaps, 1)
-                system = self.precision[gaps[:, :, None], gaps[:, None]]
-                solved = np.linalg.solve(system, np.stack([-pull, slopes[gaps]], axis=2))
-                filled[own[:, None], gaps] += solved[..., 0] * units[gaps]
-                doubt[own] = (solved[..., 1] * slopes[gaps]).sum(axis=1)
-        return filled, doubt
+        expected = with_expected_gaps(self.standardise(rows), self.precision)
+        return np.where(missing, self.centre + expected * units, rows)
+
+    def doubt(self, rows: Floats, slopes: Floats) -> Floats:
+        """Return the variance that each row's gaps leave in its product with `slopes`."""
+        return (
+            solve_in_gaps(self.precision, np.isnan(rows), np.broadcast_to(slopes, rows.shape))
+            @ slopes
+        )
 
 
 class GlobalModels(NamedTuple):

@@ -26,7 +26,7 @@ def first_entries(
     rows, neurons = with_lags(values, lags), fitted.labels
     inputs = Inputs.fit(rows, np.tile(fitted.schema.scaling.weights.numpy(), len(lags)))
     kept = _usable(targets, np.where(np.isnan(values).all(axis=1), -1, neurons))
-    return kept, (inputs.fill(rows[kept])[0], targets[kept], neurons[kept])
+    return kept, (inputs.fill(rows[kept]), targets[kept], neurons[kept])
 
 
 def later_entries(
@@ -34,7 +34,7 @@ def later_entries(
 ) -> tuple[Any, ...]:
     """Return the same for new `rows`, which have their lags."""
     kept = _usable(targets, neurons)
-    filled = inputs.fill(rows[kept])[0]
+    filled = inputs.fill(rows[kept])
     return filled, targets[kept], unless_far(fitted, filled, neurons[kept])
 
 
