@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from somatlas.analysis.off_map import Placement as Placement
     from somatlas.compilation import compile_kernels as compile_kernels
     from somatlas.data.chunks import Chunks as Chunks
+    from somatlas.data.encoding import UnknownLevelWarning as UnknownLevelWarning
     from somatlas.estimators.classifier import SOMClassifier as SOMClassifier
     from somatlas.estimators.clusterer import SOMClustering as SOMClustering
     from somatlas.estimators.growing import GrowingSOM as GrowingSOM
@@ -41,6 +42,7 @@ _HOMES = {
     "Grid": "grid",
     "Placement": "analysis.off_map",
     "ScaleWarning": "training.loop",
+    "UnknownLevelWarning": "data.encoding",
     "compile_kernels": "compilation",
     "explore": "explorer",
     "load": "estimators.loading",

@@ -43,7 +43,7 @@ class FittedMap:
     grid, codebook, labels, history, gross_outliers
         As the attributes of `SOM` with these names.
     schema : Schema
-        The columns: their `names`, and their `scaling`.
+        The columns' `encoding` as features, and the features' `names` and `scaling`.
     distance : Distance
         How rows are compared with prototypes.
     stats : NeuronStats
@@ -131,6 +131,8 @@ class FittedMap:
         Tensor of shape (neurons, d)
         """
         flat = np.ascontiguousarray(self.codebook, np.float64).reshape(self.grid.n_neurons, -1)
+        if not self.schema.encoding.is_plain:
+            flat = self.schema.encoding.from_units(flat.copy())
         return self.distance.to(device).prepare_codebook(as_tensor(flat, device))
 
     def row_means(self) -> Tensor:
@@ -174,16 +176,10 @@ class FittedMap:
         """
         grid = self.grid if among is None else Grid((1, len(among)))
         work = Work(grid.n_neurons) if self.search_backend == "auto" else None
-        rows = open_rows(read_input(X), self.device, sample_weight, work)
-        self.schema.check(rows.table)
+        rows = open_rows(self.schema.encode(read_input(X)), self.device, sample_weight, work)
         distance = self.distance.to(rows.device)
         rows = prepared_for(distance, rows)
         search = choose_search(self.search_backend, distance, rows, len(rows) * grid.n_neurons)
         with own_threads():
             points = self.prototypes(rows.device) if among is None else among.to(rows.device)
             yield search(grid, distance, points, len(rows)), rows
-
-
-def as_codebook(prototypes: Tensor, grid: Grid, distance: Distance) -> Floats:
-    """Return prepared prototypes in the user's units, as a (rows, cols, features) array."""
-    return distance.restore_codebook(prototypes).contiguous().cpu().numpy().reshape(*grid.shape, -1)

@@ -157,7 +157,7 @@ class SOMLayer(torch.nn.Module):
         self.distributed = None if auto else read.flag("distributed", '"auto", ')
         self._params = {name: given.get(name, usual) for name, usual in SOM().get_params().items()}
         self._schema = Schema.unnamed(self.n_features, feature_weights)
-        self._settings = Settings.parse(self._params, self.n_features)
+        self._settings = Settings.parse(self._params, self._schema.encoding)
         assert self._settings.grid is not None
         self.grid = self._settings.grid
         self._chosen_sigma: float | None = None  # by the data of a fitted map
@@ -195,6 +195,11 @@ class SOMLayer(torch.nn.Module):
         if not isinstance(som, SOM):
             raise TypeError(f"from_som needs a fitted SOM, got {type(som).__name__}.")
         fitted, given = som.map_, som_params(som)
+        if not fitted.schema.encoding.is_plain:
+            raise ValueError(
+                "A layer takes tensors of plain numbers, but this map has categories, logarithms "
+                "or empty columns. Fit a map on the numbers that the layer will get."
+            )
         grid, scaling, stats = fitted.grid, fitted.schema.scaling, fitted.stats
         given |= {"shape": grid.shape, "topology": grid.topology, "pbc": grid.pbc}
         kind = type(fitted.distance)

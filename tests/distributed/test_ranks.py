@@ -40,7 +40,7 @@ def test_ranks_fit_the_map_of_one_process(case, ranks):
     np.testing.assert_array_equal(outliers, alone.gross_outliers_)
     for som in (first, second):
         assert som.scale_ == alone.scale_
-        assert som.map_.schema.columns == alone.map_.schema.columns
+        assert som.map_.schema.encoding.columns == alone.map_.schema.encoding.columns
         for key, values in alone.history_.items():
             np.testing.assert_allclose(som.history_[key], values, atol=1e-8)
         np.testing.assert_allclose(som.cluster("ward", 3).centers, alone.cluster("ward", 3).centers)

@@ -12,18 +12,22 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from somatlas.data.devices import as_tensor, scratch_cells
+from somatlas.data.frames import listed
 from somatlas.data.parameters import Parameters
+from somatlas.data.stream import read_in_order
 from somatlas.data.table import Table
-from somatlas.data.targets import read_labels, read_targets
+from somatlas.data.targets import as_array, read_labels, read_targets
 from somatlas.distances import Distance
 from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Grid, Indices
-from somatlas.resources import own_threads
+from somatlas.resources import own_threads, require_memory
 
 KINDS = ("distance", "hit", "component", "classification", "metric", "score", "rank")
 REDUCTIONS = ("mean", "std", "median", "min", "max")
+_MOST_DENSE_NEURONS = 2500
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "component": {"feature": None},
+    "hit": {"groups": None},
+    "component": {"feature": None, "level": None},
     "metric": {"reduction": "mean"},
     "rank": {"by": "mean"},
 }
@@ -38,26 +42,73 @@ def build_map(fitted: FittedMap, kind: str, X: Any, y: Any, **options: Any) -> A
     options = defaults | options
     values: Any
     if kind == "component":
-        values = fitted.codebook[..., fitted.schema.index(options["feature"])].ravel().copy()
+        values = component(fitted, **options)
     elif kind == "distance":
         steps = neighbor_distances(fitted.distance, fitted.prototypes(), grid.adjacent)
         values = steps.nanmean(dim=1).numpy()
     else:
-        labels = fitted.neurons_of(X, with_y=y is not None and kind != "hit")
+        labels = fitted.neurons_of(X, with_y=options.get("groups", y) is not None)
         values = summarise(grid, kind, labels, y, **options)
     values = values.reshape(*grid.shape, *values.shape[1:])
-    return (
-        values
-        if kind == "classification"
-        else Table(getattr(X, "source", None), values).result(torch.from_numpy(values))
-    )
+    if np.ma.isMaskedArray(values):  # labels
+        return values
+    return Table(getattr(X, "source", None), values).result(torch.from_numpy(values))
+
+
+def category_of(fitted: FittedMap, feature: Any) -> int | None:
+    """Return the column that `feature` names, if that holds categories other than a flag."""
+    encoding = fitted.schema.encoding
+    for column, levels in encoding.levels.items():
+        if feature == encoding.column_names[column] and not levels.is_flag:
+            return column
+    return None
+
+
+def component(fitted: FittedMap, feature: Any, level: Any = None) -> Any:
+    """Return each prototype's value of a `feature`; of a category, its level or one's share."""
+    encoding, codebook = fitted.schema.encoding, fitted.codebook.reshape(fitted.grid.n_neurons, -1)
+    if (column := category_of(fitted, feature)) is None:
+        if level is not None:
+            raise ValueError(f"level= is for a column of categories, which {feature!r} is not.")
+        return codebook[:, fitted.schema.index(feature)].copy()
+    levels = encoding.levels[column]
+    if level is None:
+        codes = encoding.to_columns(codebook)[:, column].astype(np.int64)
+        return np.ma.array(np.fromiter(levels.values, object)[codes], mask=False)
+    if levels.ordered:
+        raise ValueError(
+            f"{feature!r} is ordered, so a prototype holds its mean rank. For the share of one "
+            f'level, use build_map("metric", X, X[{feature!r}] == {level!r}).'
+        )
+    if level not in levels.values:
+        raise ValueError(f"{feature!r} has no level {level!r}. It has {listed(levels.values)}.")
+    return codebook[:, encoding.starts[column] + levels.values.index(level)].copy()
+
+
+def transitions(fitted: FittedMap, X: Any, lag: int) -> Any:
+    """Return how often a row on each neuron is followed by one on each other, `lag` rows later."""
+    lag, n_neurons = Parameters(lag=lag).whole("lag", 1), fitted.grid.n_neurons
+    if X is None:
+        labels = fitted.ordered_labels("moves in time", "Pass X")
+    else:
+        labels = as_array(fitted.predict(read_in_order(X, "moves in time")))
+    if not len(labels):
+        raise ValueError("This map has seen no rows. Pass X.")
+    moves = np.stack([labels[:-lag], labels[lag:]])
+    moves = moves[:, (moves >= 0).all(axis=0)]
+    counts = csr_array((np.ones(moves.shape[1], np.int64), tuple(moves)), (n_neurons,) * 2)
+    return counts.toarray() if n_neurons <= _MOST_DENSE_NEURONS else counts
 
 
 def summarise(grid: Grid, kind: str, labels: Indices, y: Any = None, **options: Any) -> Any:
     """Return the map of this `kind` of the rows whose neurons are `labels`."""
     require_rows(kind, labels, y)
     if kind == "hit":
-        return hits(labels, grid.n_neurons)
+        if (groups := options.get("groups")) is None:
+            return hits(labels, grid.n_neurons)
+        names, codes = read_labels(groups, len(labels), "groups")
+        require_memory(16 * grid.n_neurons * len(names), f"{len(names):,} groups", "Use fewer.")
+        return class_counts(grid, labels, codes, len(names))[0].astype(np.int64).toarray()
     if kind == "classification":
         classes, codes = read_labels(y, len(labels))
         winners = majority(grid, labels, codes, len(classes))

@@ -28,7 +28,7 @@ class Placement(NamedTuple):
         Whether that distance is over 4 times the quantization error, and also further than the
         prototypes lie from their mean.
     furthest : ndarray of int
-        For each row that is off the map, the feature in which it is furthest from its prototype.
+        For each row that is off the map, the column in which it is furthest from its prototype.
     """
 
     neurons: Indices
@@ -55,4 +55,5 @@ def place(fitted: FittedMap, table: Any, neurons: Indices | None) -> Placement:
             return apart.abs_().argmax(dim=1)
 
         features = torch.cat(list(rows.map(furthest))) if off.any() else best[:0]
-        return Placement(*(part.cpu().numpy() for part in (best, distances, off, features)))
+        columns = fitted.schema.encoding.owners[features.cpu().numpy()]
+        return Placement(best.cpu().numpy(), distances.cpu().numpy(), off.cpu().numpy(), columns)

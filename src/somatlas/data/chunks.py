@@ -125,7 +125,7 @@ def _ambiguous(X: Any, first: Any, name: str, chunks_allowed: bool) -> ValueErro
     table, shape = table_of(first), _shape(first)
     paired = table is not first
     stacked = _joined("stack", X, table, name, paired)
-    advice = f"If each is one row, such as an image, pass {stacked}.reshape(-1, {np.prod(shape)})."
+    advice = f"If each is one row, such as an image, pass {stacked}."
     if shape[1:] == (1,):
         advice += f" If each is one column, pass {_joined('hstack', X, table, name, paired)}."
     if len(shape) == 2:

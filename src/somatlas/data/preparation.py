@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from torch import Tensor
 
+from somatlas.data.balance import balanced
 from somatlas.data.devices import CPU
+from somatlas.data.encoding import Encoding
 from somatlas.data.gross_outliers import data_limits, no_limits
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
 from somatlas.data.spreads import FAR_APART, column_spreads, imbalance
-from somatlas.data.statistics import Bounds, Scan, fit_scale, scan
+from somatlas.data.statistics import Bounds, Scan, fit_scale, moments, scan
 from somatlas.distances import Distance, Scaling
 from somatlas.grid import Indices
 
@@ -40,17 +42,20 @@ def learn_scaling(
     found = scan(rows.resident(), weights > 0)
     _require_rows(found.rows)
     _require_values(found)
-    only_numbered = schema.names == [str(place) for place in range(schema.n_features)]
-    # Centring would change every direction, so "auto" leaves directions as they are given.
-    if scale == "auto" and (kind.directional or (only_numbered and not schema.named)):
-        scale = None
-    if kind.directional and scale is None:  # a row's length, however absurd, does not count
+    scale = _scale_by_form(schema.encoding, kind) if scale == "auto" else scale
+    uneven = bool(schema.encoding.levels or schema.layer_weights)
+    if kind.directional and scale is None and not uneven:  # a row's length does not count
         data = apply_scaling(found.rows, schema, unscaled, drop_outliers)
     else:
         found = _without_gross_outliers(found, weights > 0) if drop_outliers else found
         scale = _suitable_scale(found, unscaled) if scale == "auto" else scale
-        distance = kind(Scaling(weights, *fit_scale(scale, found.rows, found.bounds)))
-        schema = replace(schema, scaling=distance.scaling.to(CPU), scale=scale)
+        scaling = Scaling(weights, *fit_scale(scale, found.rows, found.bounds))
+        if uneven:
+            spreads = scaling.unit if scale == "standard" else moments(found.rows, found.bounds)[1]
+            scaling = balanced(
+                schema, scaling, (spreads * found.bounds.varies).cpu().numpy(), kind, scale
+            )
+        distance, schema = kind(scaling), Schema(scaling.to(CPU), schema.encoding, scale)
         data = TrainingData(found.rows, schema, distance, found.bounds, found.outside, found.fences)
         if kind.directional:
             prepared = apply_scaling(found.rows, schema, distance)
@@ -93,6 +98,19 @@ def _without_gross_outliers(found: Scan, deciding: Tensor, seen: Bounds | None =
     return scan(masked, deciding)._replace(outside=clean.outside, fences=no_limits(len(deciding)))
 
 
+def _scale_by_form(encoding: Encoding, kind: type[Distance]) -> str | None:
+    """Return what "auto" comes to, or "auto" again where the columns' spreads have to decide."""
+    if kind.directional:  # centring would change every direction
+        return None
+    if encoding.levels:
+        return "standard"
+    numbered = encoding.columns == tuple(map(str, range(len(encoding.columns or ()))))
+    if encoding.columns is None or (numbered and not encoding.named):
+        return None
+    some_logarithms = 0 < len(encoding.floors) < encoding.n_columns - len(encoding.empty)
+    return "standard" if some_logarithms else "auto"
+
+
 def _suitable_scale(found: Scan, unscaled: Distance) -> str | None:
     """Standardise columns whose spreads lie far apart, unless weights have evened them out."""
     spreads, gain = column_spreads(found.rows, found.bounds), unscaled.gain.cpu().numpy()
@@ -103,8 +121,8 @@ def _suitable_scale(found: Scan, unscaled: Distance) -> str | None:
 def _require_values(found: Scan) -> None:
     if found.rows.gaps and (empty := found.bounds.empty.nonzero()[:, 0].tolist()):
         raise ValueError(
-            f"X has only missing values in {found.rows.table.column_name(empty[0])}, so the map "
-            "cannot learn it. Drop that column."
+            f"X has only missing values in {found.rows.table.column_name(empty[0])}, but for rows "
+            "that take no part in training. So the map cannot learn it. Drop that column."
         )
 
 

@@ -10,10 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from somatlas.data import chunks
-from somatlas.data.table import NoRowsError, Table, Values, as_table, working_dtype
+from somatlas.data.levels import Levels, float_codes, numbers_as_levels, whole_codes
+from somatlas.data.table import NoRowsError, Table, as_table, on_host, still_empty, working_dtype
+
+Values = NDArray[Any] | Tensor
 
 BLOCK_BYTES = 2**26
 ONE_SHOT = (
@@ -33,7 +37,7 @@ def read_input(X: Any, repeatedly: bool = False) -> Table:
     if repeatedly and chunks.is_one_shot(X):
         raise ValueError(ONE_SHOT)
     stream = Stream(X, repeatedly)
-    return replace(stream.first, values=stream.head, stream=stream)
+    return replace(stream.first, values=stream.head, stream=stream, levels=stream.levels)
 
 
 def read_in_order(X: Any, needed_by: str, repeatedly: bool = False) -> Table:
@@ -61,6 +65,8 @@ class Stream:
         if (first := next(tables, None)) is None:
             raise NoRowsError("X has no rows: it yields no chunk that holds any.")
         self.first = first
+        self.levels: dict[int, Levels] = {}  # of all the chunks so far. A code never changes
+        self._blank = np.arange(first.values.shape[1])  # the columns without a value so far
         blocks = self._blocks(chain([first], tables))
         self.head = next(blocks)
         self._begun: Iterator[Values] | None = chain([self.head], blocks)
@@ -146,13 +152,45 @@ class Stream:
         count = 0
         for table in tables:
             self._require_same_columns(table, count)
-            values = table.values
+            values = self._recoded(table, count)
             count += len(values)
             step = max(BLOCK_BYTES // (64 * values.shape[1]), 1)
             for start in range(0, len(values), step):
                 yield _copy(values[start : start + step], self.first.values)
 
+    def _recoded(self, table: Table, row: int) -> Any:
+        """Return the values of a chunk, with its categories under the codes of the stream."""
+        values: Any = table.values
+        blank, self._blank = self._blank, still_empty(values, self._blank)
+        columns = sorted(self.levels.keys() | table.levels.keys())
+        values = np.array(on_host(values), np.float64) if columns else values
+        for column in columns:
+            own, codes = table.levels.get(column), values[:, column]
+            if np.isnan(codes).all():
+                continue
+            if column not in self.levels and column not in blank:
+                if own and own.is_flag:  # these codes are its numbers
+                    continue
+                raise ValueError(
+                    f"The chunk of X that starts at row {row:,} has text or categories in "
+                    f"{table.column_name(column)}, where earlier chunks had numbers."
+                )
+            if own is None:
+                own, codes = numbers_as_levels(codes)
+                known = self.levels[column]
+                self.levels[column] = (
+                    known.joined(own) if -1 in known.places(own.values)[:-1] else known
+                )
+            else:
+                self.levels[column] = self.levels.get(column, own).joined(own)
+            values[:, column] = float_codes(
+                self.levels[column].places(own.values)[whole_codes(codes)]
+            )
+        return values
+
     def _require_same_columns(self, table: Table, row: int) -> None:
+        if self.first.field and table.field:
+            self.first.field.check(table.field, "in the first chunk")
         found, wanted = (t.columns or t.values.shape[1] for t in (table, self.first))
         if found != wanted:
             raise ValueError(
@@ -190,7 +228,7 @@ def _add_to_checksum(checksum: int, rows: Values) -> int:
     return zlib.crc32(np.ascontiguousarray(on_host).data, checksum)
 
 
-def _copy(values: Values, like: Values) -> Values:
+def _copy(values: Values, like: Any) -> Values:
     dtype = working_dtype(values)
     if isinstance(like, Tensor):
         return torch.asarray(values, dtype=dtype, device=like.device, copy=True)

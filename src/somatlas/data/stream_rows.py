@@ -13,7 +13,8 @@ import torch
 from somatlas.data import stream
 from somatlas.data.devices import Work, choose_device
 from somatlas.data.rows import Count, Rows, Transform
-from somatlas.data.table import Table, Values, read_weights
+from somatlas.data.stream import Values
+from somatlas.data.table import Table, read_weights
 from somatlas.data.table_rows import TableRows
 from somatlas.grid import Floats, Indices
 
@@ -86,7 +87,7 @@ class StreamRows(Rows):
         for block in self.blocks():
             weights = np.ones(len(block)) if block.weights is None else block.weights
             keys = rng.random(len(block)) / weights.clip(min=1e-300)
-            kept.append(_under(limit, block.table.values, weights, keys))
+            kept.append(_under(limit, block.table.as_given().values, weights, keys))
             if sum(values.nbytes for values, _, _ in kept) > 2 * stream.BLOCK_BYTES:
                 limit = np.median(np.concatenate([keys for _, _, keys in kept]))
                 kept = [_under(limit, *piece) for piece in kept]
@@ -108,7 +109,7 @@ class StreamRows(Rows):
         return self.table.stream
 
     def _block(self, values: Values, weights: Floats | None, start: int = 0) -> TableRows:
-        table, reading = replace(self.table, values=values), (self.prepare, self.gaps, self.hide)
+        table, reading = self.table.with_block(values), (self.prepare, self.gaps, self.hide)
         block = TableRows(table, self.device, weights, *reading, start=start)
         for weigh in self.weighers:
             block = replace(block, weights=weigh(block))
@@ -138,6 +139,7 @@ def open_rows(
     "auto" weighs moving the rows against the `work`, if there is any that a GPU could speed up.
     `weights` are the user's, and may be `all_zero`.
     """
+    assert table.encoding or not table.levels  # codes are no numbers
     whole = table.stream is None or table.stream.length == len(table.values)
     if weights is not None:
         count = len(table.values) if whole else np.prod(np.shape(weights), dtype=int)

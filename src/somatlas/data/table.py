@@ -1,11 +1,11 @@
-"""Reading arrays, lists, frames and tensors, and giving results back in kind."""
+"""Reading arrays, lists, frames and tensors."""
 
 from __future__ import annotations
 
+import dataclasses
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib import import_module
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,13 +15,26 @@ from scipy import sparse
 from torch import Tensor
 
 from somatlas.data.chunks import is_stream, refuse_ambiguous
+from somatlas.data.encoding import Encoding, Features
+from somatlas.data.fields import Field
+from somatlas.data.frames import (
+    COMPLEX,
+    from_arrow,
+    from_pandas,
+    from_polars,
+    holds_text,
+    is_ann_data,
+    is_frame,
+    listed,
+)
+from somatlas.data.levels import Levels
+from somatlas.grid import Indices
 
-Values = NDArray[Any] | Tensor  # a tensor only when it is not on the CPU
+Values = NDArray[Any] | Tensor | Features  # a tensor only when it is not on the CPU
 
 HOST_ONLY = ("mps",)  # devices without float64, whose tensors are worked on as copies on the host
 
 _SPARSE = "Sparse input is not supported. Pass dense data: X.toarray(), or X.to_dense()."
-_COMPLEX = "Complex data not supported. Pass the real and imaginary parts as separate columns."
 
 
 class NoRowsError(ValueError):
@@ -33,21 +46,81 @@ class Passes(Protocol):
 
     length: int | None
 
+    def __iter__(self) -> Iterator[Any]: ...
     def in_order(self) -> bool: ...
     def require_order(self, *, needed_by: str) -> None: ...
 
 
 @dataclass(frozen=True)
 class Table:
-    """A user's two-dimensional numeric input, not copied where that can be avoided."""
+    """A user's input as rows of numbers, not copied where that can be avoided.
+
+    As it is read, a column of categories holds codes of its `levels`. Once it is `encoded`, its
+    values are the features of a map.
+    """
 
     source: Any
     values: Values
     columns: Sequence[Any] | None = None
     stream: Passes | None = None  # if set, `source` is its first chunk and `values` its first block
+    levels: Mapping[int, Levels] = dataclasses.field(default_factory=dict)
+    field: Field | None = None
+    encoding: Encoding | None = None
+    given: Any = None  # the values before they were encoded
+    present: tuple[int, ...] | None = None  # the encoding's columns, if it lacks some
+
+    @property
+    def library(self) -> str | None:
+        """The library of the frames that results with the same columns come in, if any."""
+        if self.columns is None:
+            return None
+        return "polars" if is_frame(self.source, "polars") else "pandas"
+
+    @property
+    def index(self) -> Any:
+        """The pandas index of the rows, if they have one."""
+        if is_ann_data(self.source):
+            return self.source.obs_names
+        return self.source.index if is_frame(self.source, "pandas") else None
+
+    @property
+    def all_columns(self) -> Any:
+        """The given values of an encoded table, with NaN in the columns that it lacks."""
+        if self.encoding is None or self.present is None:
+            return self.given
+        values = np.full((len(self.given), self.encoding.n_columns), np.nan, order="F")
+        values[:, self.present] = self.given
+        return values
+
+    def encoded(self, encoding: Encoding, present: tuple[int, ...] | None = None) -> Table:
+        """Return the table with the features of an `encoding` that has been checked to suit it."""
+        own = self.columns, self.stream, self.levels, self.field
+        table = Table(self.source, self.values, *own, encoding, self.values, present)
+        if encoding.is_plain and present is None:
+            return table
+        levels = {present[c] if present else c: found for c, found in self.levels.items()}
+        values: Values = Features(encoding, on_host(table.all_columns), levels)
+        if isinstance(self.values, Tensor):
+            values = torch.from_numpy(np.asarray(values)).to(self.values.device)
+        return replace(table, values=values)
+
+    def as_given(self) -> Table:
+        """Undo `encoded`."""
+        if self.given is None:
+            return self
+        return Table(self.source, self.given, self.columns, self.stream, self.levels, self.field)
+
+    def with_block(self, given: Any) -> Table:
+        """Return another block of the same stream, encoded as this one is."""
+        block = replace(self.as_given(), values=given)
+        return block if self.encoding is None else block.encoded(self.encoding, self.present)
 
     def column_name(self, index: int) -> str:
-        """Return how messages refer to a column."""
+        """Return how messages refer to a column of `values`."""
+        if self.encoding is not None and (self.encoding.named or self.encoding.field):
+            return f"column {self.encoding.column_names[self.encoding.owners[index]]!r}"
+        if self.encoding is not None:
+            return f"column {self.encoding.column_names[self.encoding.owners[index]]}"
         return f"column {index if self.columns is None else repr(self.columns[index])}"
 
     def in_order(self) -> bool:
@@ -61,9 +134,12 @@ class Table:
 
     def select(self, index: slice | NDArray[np.int64]) -> Any:
         """Return some of the rows, with their column names."""
-        if _is_frame(self.source, "pandas"):
+        if is_frame(self.source, "pandas"):
             return self.source.iloc[index]
-        return self.values[index] if self.columns is None else self.source[index]
+        if self.columns is not None or (self.field and self.field.dims):
+            return self.source[index]
+        values = self.as_given().values[index]
+        return values.reshape(-1, *self.field.shape) if self.field else values
 
     def result(self, values: Tensor) -> Any:
         """Return `values` as a tensor beside a tensor input, and otherwise as NumPy."""
@@ -74,68 +150,67 @@ class Table:
             values = values.float()
         return values.to(self.source.device)
 
-    def like_source(self, values: Tensor) -> Any:
-        """Return new `values` for every cell, in a frame if the input was one."""
-        result = self.result(values)
-        if _is_frame(self.source, "pandas"):
-            index, columns = self.source.index, self.source.columns
-            return sys.modules["pandas"].DataFrame(result, index=index, columns=columns)
-        if _is_frame(self.source, "polars"):
-            return sys.modules["polars"].DataFrame(result, schema=self.columns, orient="row")
-        return result
 
-    def with_gaps_filled(self, filled: Tensor) -> Any:
-        """Like `like_source`, but what had no gap keeps its type as well as its value."""
-        if isinstance(self.source, Tensor):
-            return filled.to(self.source.dtype).to(self.source.device)
-        result = self.like_source(filled)
-        if self.columns is None:
-            dtype = np.asarray(self.values).dtype
-            return result.astype(dtype) if dtype.kind == "f" else result
-        whole = np.flatnonzero(~np.isnan(self.values).any(axis=0)).tolist()
-        if _is_frame(self.source, "polars"):
-            return result.with_columns(self.source.to_series(index) for index in whole)
-        for index in whole:
-            result.isetitem(index, self.source.iloc[:, index].array.copy())
-        return result
+def as_table(X: Any, name: str = "X", numbers_only: bool = False) -> Table:
+    """Check that `X` is a table that is not empty; messages call it `name`.
 
-
-def as_table(X: Any, name: str = "X", numbered_categories: bool = False) -> Table:
-    """Check that `X` is a non-empty, dense table of numbers; messages call it `name`.
-
-    With `numbered_categories`, categories that are named by numbers count as those numbers.
+    With `numbers_only` it must be flat, and categories must be named by the numbers that they are.
     """
     if isinstance(X, Table) and X.stream is None:
         return X
-    refuse_ambiguous(X, name if name.isidentifier() else "chunk", chunks_allowed=False)
+    variable = name if name.isidentifier() else "chunk"
+    refuse_ambiguous(X, variable, chunks_allowed=False)
     if isinstance(X, Table) or is_stream(X):
         raise ValueError(
             f"{name} must be one table here, not chunks of one. Pass an array, a frame or a memory "
             "map, or make this call for each chunk."
         )
-    if not numbered_categories:
-        _refuse_categories(X, name)
-    if _is_arrow(X):
-        X = import_module("polars").from_arrow(X)
-    if isinstance(X, Tensor):
-        table = Table(X, _from_tensor(X))
-    elif _is_frame(X, "pandas"):
-        table = Table(X, _from_pandas(X, name), list(X.columns))
-    elif _is_frame(X, "polars"):
-        table = Table(X, _from_polars(X, name), X.columns)
-    else:
-        table = Table(X, _from_array(X, name))
+    table = _read(from_arrow(X), name, numbers_only)
     shape = tuple(table.values.shape)
     if shape[:1] == (0,):
         raise NoRowsError(f"{name} has no rows: 0 sample(s) (shape={shape}). Pass at least one.")
-    if len(shape) != 2:
-        remedy = _how_to_reshape(X, name if name.isidentifier() else "chunk", len(shape))
+    if len(shape) < 2 or (numbers_only and len(shape) > 2):
+        remedy = _how_to_reshape(X, variable)
         raise ValueError(
             f"{name} must be a 2D table, got shape {shape}. Reshape your data: {remedy}."
         )
-    if shape[1] == 0:
+    if 0 in shape:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-    return table
+    if (field := Field.of(X, shape)) is None:
+        return table
+    flat: Any = table.values
+    return Table(X, flat.reshape(shape[0], -1), field=field)
+
+
+def _read(X: Any, name: str, numbers_only: bool) -> Table:
+    if isinstance(X, Tensor):
+        return Table(X, _from_tensor(X))
+    for library, read in (("pandas", from_pandas), ("polars", from_polars)):
+        if is_frame(X, library):
+            values, levels = read(X, name, numbers_only)
+            return Table(X, values, list(X.columns), levels=levels)
+    if is_ann_data(X):
+        if X.X is None:
+            raise ValueError(f"{name} is an AnnData without X. Pass one of its layers or obsm.")
+        return Table(X, _from_array(X.X, name), X.var_names.tolist())
+    return Table(X, _from_array(X, name))
+
+
+def on_host(values: Any) -> NDArray[Any]:
+    """Return a table's values, or a part of them, as NumPy."""
+    if isinstance(values, Tensor):
+        return values.cpu().to(working_dtype(values)).numpy()
+    return np.asarray(values)
+
+
+def still_empty(values: Any, columns: Indices) -> Indices:
+    """Return those of the `columns` that have no value. One full row is enough to tell."""
+    start, size = 0, 1
+    while len(columns) and start < len(values):
+        part = on_host(values[start : start + size])
+        columns = columns[(part != part).all(axis=0)[columns]]
+        start, size = start + size, min(8 * size, max(2**20 // values.shape[1], 1))
+    return columns
 
 
 def to_array(values: Any, name: str) -> NDArray[Any]:
@@ -198,20 +273,11 @@ def read_weights(
     return values
 
 
-def _is_frame(X: Any, library: str) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(X, module.DataFrame)
-
-
-def _is_arrow(X: Any) -> bool:
-    return type(X).__module__.startswith("pyarrow") and hasattr(X, "column_names")
-
-
 def _from_tensor(X: Tensor) -> Values:
     if X.layout != torch.strided:
         raise TypeError(_SPARSE)
     if X.is_complex():
-        raise ValueError(_COMPLEX)
+        raise ValueError(COMPLEX)
     X = X.detach()
     if X.device.type in HOST_ONLY:
         X = X.cpu()
@@ -229,64 +295,26 @@ def _from_array(X: Any, name: str) -> NDArray[Any]:
     except ValueError as error:
         raise ValueError(f"Every row of {name} must have the same length: {error}") from error
     if values.dtype.kind == "c":
-        raise ValueError(_COMPLEX)
-    if values.dtype.kind not in "fiub" and values.ndim == 2:
+        raise ValueError(COMPLEX)
+    if values.dtype.kind not in "fiub" and values.ndim >= 2:
         as_given = isinstance(X, np.ndarray) or values.dtype == object
         cells = values if as_given else np.asarray(X, dtype=object)
-        _refuse_columns(name, [i for i, column in enumerate(cells.T) if _holds_text(column)])
+        columns: Any = cells.reshape(len(cells), -1).T if cells.size else []
+        if worded := [i for i, column in enumerate(columns) if holds_text(column)]:
+            raise ValueError(
+                f"{name} must be numeric, but there is text or a date in column {listed(worded)}. "
+                "Drop such columns, or convert them to numbers. Text can go in as a column of a "
+                "pandas or Polars frame."
+            )
         values = values.astype(np.float64)
     return values
 
 
-def _from_pandas(X: Any, name: str) -> NDArray[Any]:
-    dtypes = X.dtypes.tolist()
-    if any(dtype.kind == "c" for dtype in dtypes):
-        raise ValueError(_COMPLEX)
-    doubtful = [i for i, dtype in enumerate(dtypes) if dtype.kind not in "fiub"]
-    _refuse_columns(
-        name, [X.columns[i] for i in doubtful if _holds_text(X.iloc[:, i].dropna().array)]
-    )
-    values: NDArray[Any]
-    if not doubtful and all(isinstance(dtype, np.dtype) for dtype in dtypes):
-        values = X.to_numpy(dtype=np.result_type(np.float32, *set(dtypes)))
-    else:
-        values = np.empty(X.shape, order="F")
-        for i in range(X.shape[1]):
-            values[:, i] = X.iloc[:, i].to_numpy(dtype=np.float64, na_value=np.nan)
-    return values
-
-
-def _from_polars(X: Any, name: str) -> NDArray[Any]:
-    polars = sys.modules["polars"]
-    allowed = (polars.Boolean, polars.Null)
-    schema = X.schema
-    _refuse_columns(
-        name, [key for key, t in schema.items() if not (t.is_numeric() or t in allowed)]
-    )
-    if not all(dtype.is_float() for dtype in schema.values()):
-        X = X.cast(polars.Float64)
-    values: NDArray[Any] = X.to_numpy()
-    return values
-
-
-def _holds_text(column: Any) -> bool:
-    """Return whether a column holds text or dates, which a cast would misread or garble."""
-    if column.dtype.kind in "USMmV":
-        return True
-    return any(isinstance(cell, str | bytes) or hasattr(cell, "isoformat") for cell in column)
-
-
-def _how_to_reshape(X: Any, name: str, ndim: int) -> str:
+def _how_to_reshape(X: Any, name: str) -> str:
     if hasattr(X, "iloc"):
         return "frame.iloc[[i]] for one row, or frame[[name]] for one feature"
     array = name if isinstance(X, np.ndarray | Tensor) else f"np.asarray({name})"
-    if ndim < 2:
-        return f"{array}.reshape(-1, 1) for one feature, or {array}.reshape(1, -1) for one row"
-    return (
-        f"{array}.reshape(len({name}), -1) if each {name}[i] is one row, such as an image or a "
-        f"field, or {array}.reshape(-1, {array}.shape[-1]) if the last axis holds the features, "
-        "such as the colours of a pixel"
-    )
+    return f"{array}.reshape(-1, 1) for one feature, or {array}.reshape(1, -1) for one row"
 
 
 def _refuse_holders(X: Any, name: str) -> None:
@@ -297,48 +325,8 @@ def _refuse_holders(X: Any, name: str) -> None:
             f"{name} is a LazyFrame, whose rows may come in another order on each run. Pass "
             f"{variable}.collect(), and keep that frame to match the results to."
         )
-    if hasattr(type(X), "obsm") and hasattr(type(X), "to_df"):
+    if hasattr(type(X), "to_dataarray"):
         raise ValueError(
-            f"{name} is an AnnData, which holds several tables. Pass {variable}.to_df() for its "
-            f'main one, or {variable}.obsm["X_pca"] or the like for an embedding.'
-        )
-
-
-def _refuse_categories(X: Any, name: str) -> None:
-    """Refuse columns of categories, whose numbers are names and would be averaged."""
-    if _is_frame(X, "pandas"):
-        columns = [X.columns[i] for i, t in enumerate(X.dtypes.tolist()) if _is_category(t)]
-        columns = [key.item() if isinstance(key, np.generic) else key for key in columns]
-        encoded = f"pd.get_dummies(X, columns={columns})"
-    elif _is_frame(X, "polars"):
-        polars = sys.modules["polars"]
-        columns = [key for key, t in X.schema.items() if t in (polars.Categorical, polars.Enum)]
-        encoded = f"X.to_dummies({columns})"
-    elif _is_arrow(X):
-        columns = [field.name for field in X.schema if _is_category(field.type)]
-        encoded = f"pl.from_arrow(X).to_dummies({columns})"
-    else:
-        return
-    if columns:
-        raise ValueError(
-            f"{name} must be numeric, but there are categories in column {_listed(columns)}. "
-            f"Pass {encoded} to give each category a column of its own. Or drop such columns, "
-            "or cast them to numbers if they are quantities."
-        )
-
-
-def _is_category(dtype: Any) -> bool:
-    """Return whether a pandas or Arrow type is one of categories."""
-    return hasattr(dtype, "ordered") or hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered")
-
-
-def _listed(columns: Sequence[Any]) -> str:
-    return ", ".join(map(repr, columns[:8])) + (", ..." if len(columns) > 8 else "")
-
-
-def _refuse_columns(name: str, columns: Sequence[Any]) -> None:
-    if columns:
-        raise ValueError(
-            f"{name} must be numeric, but there is text or a date in column {_listed(columns)}. "
-            "Drop such columns, or convert or encode them as numbers."
+            f"{name} is a Dataset, which holds several arrays. Pass one of them, or "
+            f'{variable}.to_dataarray().transpose("time", ...) for all, with the rows first.'
         )

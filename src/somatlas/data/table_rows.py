@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from somatlas.data.devices import CPU, as_tensor, spare_bytes
+from somatlas.data.encoding import Features
 from somatlas.data.rows import Chunk, Count, Rows, Shape, Transform
 from somatlas.data.table import Table, working_dtype
 from somatlas.grid import Floats, Indices
@@ -63,6 +64,8 @@ class TableRows(Rows):
         values, dtype = self.table.values, working_dtype(self.table.values)
         if isinstance(values, Tensor):
             ready = values.device == self.device
+        elif isinstance(values, Features):
+            ready = False
         else:
             plain = values.flags.c_contiguous and values.dtype in (np.float32, np.float64)
             ready = plain and self.device == CPU
@@ -125,7 +128,11 @@ class TableRows(Rows):
         values = self.table.values
         if isinstance(values, Tensor):
             return values[index].to(self.device).to(working_dtype(values)).contiguous()
-        if not isinstance(index, slice) and values.flags.c_contiguous:
+        if (
+            isinstance(values, np.ndarray)
+            and not isinstance(index, slice)
+            and values.flags.c_contiguous
+        ):
             part = values.take(index, axis=0)  # several times faster than indexing
         else:
             part = values[index]

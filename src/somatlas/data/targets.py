@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from somatlas.data.levels import sort_key
 from somatlas.data.table import as_table, read_weights, to_array
 from somatlas.grid import Floats, Indices
 
@@ -37,7 +38,7 @@ def read_targets(y: Any, count: int) -> Floats:
     one_column = not frame and as_array(y).ndim == 1
     if one_column:
         y = y.to_frame() if hasattr(y, "to_frame") else as_array(y)[:, None]
-    table = as_table(y, "y", numbered_categories=True)
+    table = as_table(y, "y", numbers_only=True)
     values = as_array(table.values).astype(np.float64, copy=False)
     _require_length(values, count)
     if np.isinf(values).any():
@@ -64,7 +65,7 @@ def read_labels(y: Any, count: int, name: str = "y") -> tuple[NDArray[Any], Indi
     places = dict.fromkeys(items, -1)
     named = [label for label in places if label is not None and _equals_itself(label)]
     kind: Any = getattr(y, "dtype", None)
-    named.sort(key=kind.categories.get_loc if getattr(kind, "ordered", False) else _sort_key)
+    named.sort(key=kind.categories.get_loc if getattr(kind, "ordered", False) else sort_key)
     places.update(zip(named, range(len(named)), strict=True))
     codes = np.fromiter(map(places.__getitem__, items), np.int64, count)
     return np.fromiter(named, object).astype(values.dtype), codes
@@ -75,11 +76,6 @@ def row_weights(sample_weight: Any, count: int) -> Floats | None:
     if sample_weight is None:
         return None
     return read_weights(sample_weight, count, "sample_weight", "row")
-
-
-def _sort_key(label: Any) -> tuple[str, Any]:
-    """Order labels of mixed types: numbers first, then each other type by itself."""
-    return ("" if isinstance(label, int | float | np.number) else type(label).__name__), label
 
 
 def _require_length(values: NDArray[Any], count: int, name: str = "y") -> None:

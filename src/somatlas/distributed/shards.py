@@ -12,6 +12,7 @@ import numpy as np
 
 from somatlas.data.devices import named_device
 from somatlas.data.stream import read_input
+from somatlas.data.survey import Survey, learn_encoding
 from somatlas.data.table import NoRowsError, Table, read_numbers
 from somatlas.distributed.ranks import Ranks
 from somatlas.distributed.sharded_rows import ShardedRows
@@ -26,7 +27,9 @@ def sharded_job(params: Mapping[str, Any], X: Any, sample_weight: Any) -> Job:
     ranks = Ranks(named_device(params["device"], X))
     table = _read_shard(X, params, ranks)
     weights = sample_weight if len(table.values) else None
-    job = ranks.each(lambda: Job.check(params, table, weights, all_zero=ranks.size > 1))
+    surveys = ranks.share(lambda: Survey.of(table, params["log"]) if len(table.values) else None)
+    encoding = learn_encoding([*filter(None, surveys)], params["log"], params["layers"])
+    job = ranks.each(lambda: Job.check(params, table, weights, None, ranks.size > 1, encoding))
     own, rows = job.settings, ShardedRows(ranks.each(job.rows.resident), ranks)
 
     def any_stops(record: Record) -> bool:
@@ -84,9 +87,11 @@ def _summary(value: Any) -> Any:
     if callable(value):
         return "a callable"
     if hasattr(value, "keys"):
-        return {str(key): item for key, item in value.items()}
+        return {str(key): _summary(item) for key, item in value.items()}
     if not np.ndim(value):
         return value
+    if any(isinstance(item, str) for item in value):  # names of columns
+        return list(map(str, value))
     numbers = read_numbers(value, "A parameter that is an array")
     if numbers.size <= 8:
         return numbers.tolist()

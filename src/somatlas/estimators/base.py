@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from somatlas.data.frames import is_ann_data
 from somatlas.data.schema import Schema
 from somatlas.data.stream import read_input
 from somatlas.data.table import Table
@@ -16,6 +17,7 @@ class Estimator(BaseEstimator, Saveable):  # type: ignore[misc]
     """The base of all the estimators."""
 
     n_features_in_: int
+    _schema: Schema
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in vars(self)
@@ -30,19 +32,24 @@ class Estimator(BaseEstimator, Saveable):  # type: ignore[misc]
             check_is_fitted(self)
 
     def _read(self, X: Any, repeatedly: bool = False) -> Table:
-        """Read `X` once for all that follows. If its columns differ, scikit-learn says how."""
+        """Read and encode `X` once for all that follows. If its columns differ, say how."""
         self._require_fitted()
-        table, names = read_input(X, repeatedly), getattr(self, "feature_names_in_", None)
-        same_names = table.columns == (None if names is None else names.tolist())
-        if not same_names or table.values.shape[1] != self.n_features_in_:
-            source = table.values if table.columns is None else table.source
-            validate_data(self, source, reset=False, skip_check_array=True)
-        return table
+        table, schema = read_input(X, repeatedly), self._schema
+        encoding = schema.encoding
+        if table.encoding is None and not (table.field or encoding.field):
+            same_names = table.columns == (list(encoding.columns or ()) if encoding.named else None)
+            same = same_names and table.values.shape[1] == encoding.n_columns
+            if not same and schema.present_columns(table) is None:
+                source: Any = table.values if table.columns is None else table.source
+                header = source.var.T if is_ann_data(source) else source
+                validate_data(self, header, reset=False, skip_check_array=True)
+        return schema.encode(table)
 
     def _commit(self, schema: Schema, **fitted: Any) -> None:
         """Replace the fit in one step, so that no interruption can leave half of it."""
-        fitted["n_features_in_"] = schema.n_features
-        if schema.named:
-            fitted["feature_names_in_"] = np.array(schema.columns, object)
+        fitted["n_features_in_"] = schema.encoding.n_columns
+        fitted["_schema"] = schema
+        if schema.encoding.named:
+            fitted["feature_names_in_"] = np.array(schema.encoding.columns, object)
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = kept | fitted

@@ -29,8 +29,8 @@ class GrowingSOM(SOM):
     min_gain : float, default=0.03
         Go back and stop once two rounds lower the error on held-out rows by less than this share
         each, on average.
-    topology, metric, sigma_final, scale, feature_weights, search_backend, device, callback, \
-random_state, verbose
+    topology, metric, sigma_final, scale, feature_weights, layers, layer_weights, log, \
+search_backend, device, callback, random_state, verbose
         As in `SOM`.
 
     Examples
@@ -54,6 +54,9 @@ random_state, verbose
         sigma_final: float | str = "auto",
         scale: str | None = "auto",
         feature_weights: ArrayLike | Mapping[Any, float] | None = None,
+        layers: Mapping[str, Any] | None = None,
+        layer_weights: Mapping[str, float] | None = None,
+        log: Any = None,
         search_backend: str = "auto",
         device: str | torch.device = "auto",
         callback: Callable[[Record], Any] | None = None,
@@ -68,6 +71,9 @@ random_state, verbose
         self.sigma_final = sigma_final
         self.scale = scale
         self.feature_weights = feature_weights
+        self.layers = layers
+        self.layer_weights = layer_weights
+        self.log = log
         self.search_backend = search_backend
         self.device = device
         self.callback = callback

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from somatlas.analysis.projection import rebuild
+from somatlas.data.decoding import like_input
 from somatlas.data.devices import CPU, as_tensor
 from somatlas.data.rows import Chunk
 from somatlas.data.table import Table, as_table
@@ -55,7 +56,9 @@ class HierarchicalSOM(Estimator):
         As in `GrowingSOM`.
     sigma_final : float, default=0.25
         As in `SOM`. It is narrow, so that each neuron can be a cluster.
-    topology, metric, scale, feature_weights, search_backend, device, random_state
+    topology, metric, scale, feature_weights, layers, layer_weights, log
+        As in `SOM`.
+    search_backend, device, random_state
         As in `SOM`.
 
     Attributes
@@ -107,6 +110,9 @@ class HierarchicalSOM(Estimator):
         metric: str = "euclidean",
         scale: str | None = "auto",
         feature_weights: ArrayLike | Mapping[Any, float] | None = None,
+        layers: Mapping[str, Any] | None = None,
+        layer_weights: Mapping[str, float] | None = None,
+        log: Any = None,
         search_backend: str = "auto",
         device: str | torch.device = "auto",
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
@@ -123,6 +129,9 @@ class HierarchicalSOM(Estimator):
         self.metric = metric
         self.scale = scale
         self.feature_weights = feature_weights
+        self.layers = layers
+        self.layer_weights = layer_weights
+        self.log = log
         self.search_backend = search_backend
         self.device = device
         self.random_state = random_state
@@ -202,8 +211,8 @@ class HierarchicalSOM(Estimator):
         """
         table = as_table(self._read(X))
         shape = (table.values.shape[1],)
-        return table.like_source(
-            self._per_leaf(table, lambda s, c, n: rebuild(s, c.values, n), shape)
+        return like_input(
+            table, self._per_leaf(table, lambda s, c, n: rebuild(s, c.values, n), shape)
         )
 
     def quantization_error(self, X: Any) -> float:
@@ -272,7 +281,8 @@ class HierarchicalSOM(Estimator):
                         leaves[index] = descend((*path, neuron), part)
                 return leaves
 
-            points = distance.prepare_codebook(as_tensor(self.prototypes_, rows.device))
+            features = top.schema.encoding.from_units(self.prototypes_.copy())
+            points = distance.prepare_codebook(as_tensor(features, rows.device))
             among = GenericSearch(Grid((1, len(points))), distance, points, 0)
 
             def run(raw: Chunk) -> Tensor:
@@ -301,7 +311,7 @@ class HierarchicalSOM(Estimator):
             return found
 
         codebooks = {
-            path: som.codebook_.reshape(-1, som.n_features_in_) for path, som in maps.items()
+            path: som.codebook_.reshape(som.grid_.n_neurons, -1) for path, som in maps.items()
         }
         self._commit(
             maps[()].map_.schema,

@@ -132,7 +132,8 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         labelled = np.flatnonzero(~np.isnan(targets).all(axis=1))[-most if most else 0 :]
         first = max(int(labelled[0]) - lags[-1], 0) if most and len(labelled) else 0
         table, targets = as_table(table.select(slice(first, None))), targets[first:]
-        som, values = self._new_map().fit(table), _values(table)
+        som = self._new_map().fit(table)
+        values = _values(som.map_.schema.encode(table))
         with one_blas_thread(), own_threads():
             kept, entries = first_entries(som.map_, values, targets, lags)
         latest = slice(-most if most else 0, None)
@@ -292,7 +293,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
 
     def _mapped_anew(self, history: RowLog) -> tuple[SOM, RowLog]:
         rows, targets, _ = history.columns
-        som = self._map_of_history(rows[:, : self.n_features_in_])
+        som = self._map_of_history(rows[:, : self._schema.n_features])
         return som, RowLog(rows, targets, unless_far(som.map_, rows, som.labels_))
 
     @one_blas_thread()

@@ -1,6 +1,5 @@
 """What the estimators over a map share."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from sklearn.base import clone
@@ -24,15 +23,11 @@ class MetaEstimator(Estimator):
         return som
 
     def _map_of_history(self, rows: Floats) -> SOM:
-        """Fit a new map to an array of kept rows, with the names, scale and weights of `som_`."""
-        som, fitted = self._new_map(), self.som_.map_
+        """Fit a new map to the features of kept rows, with the encoding and scale of `som_`."""
+        som, schema = self._new_map(), self.som_.map_.schema
         if som.scale == "auto":
-            som.scale = fitted.schema.scale
-        if hasattr(som.feature_weights, "keys"):
-            som.feature_weights = fitted.schema.scaling.weights.numpy()
-        new = som.fit(rows).map_
-        schema = replace(new.schema, columns=fitted.schema.columns, named=fitted.schema.named)
-        return som.set_map(replace(new, schema=schema))
+            som.scale = schema.scale
+        return som.fit(schema.as_features(rows))
 
     def _keep(self, som: SOM, **fitted: Any) -> None:
         self._commit(som.map_.schema, som_=som, **fitted)

@@ -20,6 +20,7 @@ from somatlas.analysis.faults.monitor import (
 )
 from somatlas.analysis.one_thread import on_this_thread
 from somatlas.analysis.residuals import largest_of_row
+from somatlas.data.decoding import by_column
 from somatlas.data.lags import read_lags
 from somatlas.data.parameters import Parameters
 from somatlas.data.table import Table, as_table
@@ -97,7 +98,7 @@ class SOMOutlierDetector(MetaEstimator):
         """
         lags, contamination = self._settings()
         som = self._new_map().fit(table := as_table(X))
-        history = _rows_to_keep(table, lags)
+        history = _rows_to_keep(som.map_.schema.encode(table), lags)
         return self._learn(som, history, _sound_rows(som)[history.steps], lags, contamination)
 
     @own_threads()
@@ -148,7 +149,7 @@ class SOMOutlierDetector(MetaEstimator):
         """
         table = as_table(self._read(X))
         parts = self._judge(table, lambda verdict: verdict.contributions)
-        return table.like_source(torch.from_numpy(parts))
+        return by_column(table, torch.from_numpy(self._schema.encoding.largest_by_column(parts)))
 
     def instrument_faults(self, X: Any) -> NDArray[np.str_]:
         """Return which instruments have stopped reporting, or repeat one value.
@@ -166,7 +167,8 @@ class SOMOutlierDetector(MetaEstimator):
         ndarray of shape (n, d)
             "dead", "frozen", or "" for a sound instrument.
         """
-        names: NDArray[np.str_] = FAULT_NAMES[self._judge(self._read(X), lambda v: v.faults)]
+        faults = self._judge(self._read(X), lambda verdict: verdict.faults)
+        names: NDArray[np.str_] = FAULT_NAMES[self._schema.encoding.largest_by_column(faults)]
         return names
 
     @own_threads()

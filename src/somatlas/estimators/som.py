@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -18,12 +19,13 @@ from somatlas.analysis.clustering.finder import ClusterFinder
 from somatlas.analysis.clustering.result import Clustering
 from somatlas.analysis.quality import quality
 from somatlas.data.chunks import is_stream
+from somatlas.data.decoding import like_input, prototypes_like_input, with_gaps_filled
 from somatlas.data.devices import CPU, as_tensor
 from somatlas.data.parameters import Parameters
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
 from somatlas.data.stream import read_in_order, read_input
-from somatlas.data.table import as_one_row, as_table
+from somatlas.data.table import Table, as_one_row, as_table, still_empty
 from somatlas.data.table_rows import TableRows
 from somatlas.distances import Distance
 from somatlas.distributed.shards import sharded_job
@@ -46,8 +48,11 @@ from somatlas.training.settings import Settings, read_codebook
 class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
     """A self-organizing map: a grid of prototypes that follows the data.
 
-    Arrays, lists, pandas and Polars frames and tensors all go in, with NaN for a missing value.
-    A tensor gets tensors back. A row that has no value in any feature of positive weight, or no
+    Arrays, lists, pandas and Polars frames, tensors, DataArrays and AnnData all go in, with NaN for
+    a missing value. A frame may have text, categorical and boolean columns, and an array of shape
+    (n, ...) is n rows. A tensor gets tensors back.
+
+    A row that has no value in any feature of positive weight, or no
     direction under the cosine metric, has no best matching unit (BMU): its label is -1, its
     outputs are NaN, and it is left out of training and of the errors.
 
@@ -94,12 +99,20 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         The first prototypes. An array is in the units of the data.
     scale : {"auto", "standard", "minmax", "robust", None}, default="auto"
         Put the features on one scale for matching. The codebook stays in the data's units. "auto"
-        standardises a frame with named columns if their spreads lie far apart, except under the
-        cosine metric. It takes other rows as given, with a `ScaleWarning` if some columns drown
-        others. None takes them as given, in silence.
+        standardises a frame with named columns if their spreads lie far apart or some are
+        categories, except under the cosine metric. It takes other rows as given, with a
+        `ScaleWarning` if some columns drown others. None takes numbers as given, in silence.
     feature_weights : array of shape (d,), or dict by column name, optional
         Multiplies each feature's term in the distance. A feature of weight 0 is learned, but
         never decides a match.
+    layers : dict from a name to a list of columns, optional
+        Groups of columns that count equally, however many each has. The remaining columns form one
+        more. New rows may lack a whole layer, which `impute` then predicts.
+    layer_weights : dict by layer name, optional
+        How much each layer counts; 1 by default.
+    log : list of columns or "auto", optional
+        Match these columns by their logarithms; zeros are allowed. "auto" takes the positive ones
+        that are strongly skewed. Results stay in the data's units.
     search_backend : {"auto", "torch", "faiss"}, default="auto"
         How BMUs are found. All three give the same neurons.
     device : str or torch.device, default="auto"
@@ -117,7 +130,8 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
     Attributes
     ----------
     codebook_ : ndarray of shape (rows, cols, d)
-        The prototypes, in the units of the data.
+        The prototypes, in the units of the data. A category has a column of shares for each level,
+        or if it is ordered, one of mean ranks. A column that never had a value is NaN.
     labels_ : ndarray of shape (n,)
         The neuron of each training row under the final codebook, as ``row * cols + col``.
     gross_outliers_ : ndarray of int
@@ -132,7 +146,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         "learning_rate", under a rule that has one), with the grid "shape" and the "n_samples"
         that they were measured on. The last record is the final map's.
     n_features_in_ : int
-        The number of features.
+        The number of columns.
     feature_names_in_ : ndarray of str
         The column names, if the map was fitted on a frame.
 
@@ -174,6 +188,9 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         init: str | ArrayLike = "pca",
         scale: str | None = "auto",
         feature_weights: ArrayLike | Mapping[Any, float] | None = None,
+        layers: Mapping[str, Any] | None = None,
+        layer_weights: Mapping[str, float] | None = None,
+        log: Any = None,
         search_backend: str = "auto",
         device: str | torch.device = "auto",
         callback: Callable[[Record], Any] | None = None,
@@ -198,6 +215,9 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         self.init = init
         self.scale = scale
         self.feature_weights = feature_weights
+        self.layers = layers
+        self.layer_weights = layer_weights
+        self.log = log
         self.search_backend = search_backend
         self.device = device
         self.callback = callback
@@ -266,7 +286,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
         table = self._read(X, repeatedly=True)
-        self.map_.schema.check(table)
+        _warn_of_ignored(table)
         job = Job.check(som_params(self), table, sample_weight, old=self.map_)
         return self.set_map(blend(job, self.map_, float(forgetting)))
 
@@ -279,7 +299,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         codebook : array of shape (rows, cols, d)
             The prototypes. In `partial_fit`, each counts as one row already seen.
         **params
-            Parameters of `SOM`, other than `scale`.
+            Parameters of `SOM`, other than `scale`, `layers` and `log`.
 
         Returns
         -------
@@ -287,7 +307,8 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         """
         values = read_codebook(codebook, "codebook")
         som = cls(**{"shape": values.shape[:2], **params})
-        settings = Settings.parse(vars(som), values.shape[2])
+        schema = Schema.unnamed(values.shape[2], som.feature_weights)
+        settings = Settings.parse(vars(som), schema.encoding)
         grid = settings.grid or Grid(values.shape[:2], settings.topology, settings.pbc)
         if grid.shape != values.shape[:2]:
             raise ValueError(f"shape={grid.shape} does not match the codebook's {values.shape}.")
@@ -296,7 +317,8 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
                 "from_codebook has no rows to learn `scale` from. Scale the rows as they were for "
                 "this codebook, or pass feature_weights."
             )
-        schema = Schema.unnamed(values.shape[2], som.feature_weights)
+        if any(given is not None for given in (som.layers, som.layer_weights, som.log)):
+            raise ValueError("from_codebook has no rows to learn `layers` or `log` from.")
         distance = settings.distance(schema.scaling)
         with own_threads():
             stats = NeuronStats.assumed(
@@ -445,13 +467,39 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         array of shape (n, d)
         """
         self._require_fitted()
-        table = as_table(X)
+        table = as_table(X, numbers_only=True)
         if table.values.shape[1] != 2:
             raise ValueError(f"Positions need 2 columns, x and y; got {table.values.shape[1]}.")
         with own_threads():
             labels = self.grid_.nearest(TableRows(table, CPU).read(slice(0, None)).values.numpy())
             codebook = as_tensor(self.codebook_, CPU).flatten(0, 1)
             return table.result(projection.look_up(codebook, torch.from_numpy(labels)))
+
+    def prototypes(self) -> Any:
+        """Return the codebook in the form of the training rows.
+
+        Returns
+        -------
+        frame, or array or DataArray of shape (rows, cols, ...)
+            A frame has a line for each neuron, and each category's commonest level.
+        """
+        return prototypes_like_input(self.map_.schema.encoding, self.codebook_)
+
+    def transitions(self, X: Any = None, lag: int = 1) -> Any:
+        """Count the moves between the neurons of rows that lie `lag` apart.
+
+        Parameters
+        ----------
+        X : table of shape (n, d), optional
+            Consecutive rows. By default they are those of `labels_`.
+        lag : int, default=1
+
+        Returns
+        -------
+        ndarray of shape (neurons, neurons), or over 2,500 neurons a SciPy ``csr_array``
+            ``[i, j]`` counts the moves from neuron i to j. Rows without a BMU are in no move.
+        """
+        return maps.transitions(self.map_, X if X is None else self._read(X), lag)
 
     def embed(self, X: Any) -> Any:
         """Return a position inside each BMU's cell, drawn toward the neighbours a row resembles.
@@ -479,10 +527,10 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         table of shape (n, d)
         """
         with self._searching(as_table(X)) as (search, rows):
-            return rows.table.like_source(projection.reconstruct(search, rows, gaps_only=False))
+            return like_input(rows.table, projection.reconstruct(search, rows, gaps_only=False))
 
     def impute(self, X: Any) -> Any:
-        """Return a copy of `X` with each gap filled from the row's prototype.
+        """Return a copy of `X` with each gap, and each absent layer, filled from its prototype.
 
         Parameters
         ----------
@@ -493,7 +541,9 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         table of shape (n, d)
         """
         with self._searching(as_table(X)) as (search, rows):
-            return rows.table.with_gaps_filled(projection.reconstruct(search, rows, gaps_only=True))
+            return with_gaps_filled(
+                rows.table, projection.reconstruct(search, rows, gaps_only=True)
+            )
 
     def quantization_error(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean distance from a row to its BMU, in scaled units.
@@ -600,8 +650,10 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         ----------
         kind : str
             - "distance": the U-matrix, the mean distance from a prototype to its neighbours'.
-            - "hit": the number of rows.
-            - "component": the prototypes' values of ``feature=``, an index or a name.
+            - "hit": the number of rows. With ``groups=``, a label for each row, there is a count
+              for each group, in sorted order.
+            - "component": the prototypes' values of ``feature=``, an index or a name. A category
+              gives its commonest level, or with ``level=`` that level's share.
             - "classification": the majority label of `y`, masked where there is none. The
               neighbours break a tie.
             - "metric": the ``reduction=`` "mean", "std", "median", "min" or "max" of `y`.
@@ -616,7 +668,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
 
         Returns
         -------
-        array of shape (rows, cols), or (rows, cols, k) for k columns of targets
+        array of shape (rows, cols), or (rows, cols, k) for k targets or groups
             NaN where a neuron has too few rows.
         """
         return maps.build_map(self.map_, kind, X if X is None else self._read(X), y, **options)
@@ -709,6 +761,19 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         self, X: Any, sample_weight: Any = None
     ) -> AbstractContextManager[tuple[Search, Rows]]:
         return self.map_.searching(self._read(X), sample_weight)
+
+
+def _warn_of_ignored(table: Table) -> None:
+    """Warn of values in a column that the map cannot learn, because it was empty at first."""
+    assert table.encoding is not None
+    empty = np.array(table.encoding.empty, np.int64)
+    if len(filled := np.setdiff1d(empty, still_empty(table.all_columns, empty))):
+        name = table.encoding.column_names[filled[0]]
+        warnings.warn(
+            f"Column {name!r} was empty when the map was first fitted, so partial_fit ignores its "
+            "values. Call fit on rows that have some.",
+            stacklevel=3,
+        )
 
 
 _DEFAULTS = vars(SOM())

@@ -6,11 +6,12 @@ import math
 import re
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -86,7 +87,7 @@ def count_lines(texts: Sequence[str]) -> int:
     return max((text.count("\n") + 1 for text in texts), default=1)
 
 
-def add_colorbar(ax: Axes, artist: Any, label: str = "", whole: bool = False) -> None:
+def add_colorbar(ax: Axes, artist: Any, label: str = "", whole: bool = False) -> Colorbar:
     """Put a colour bar beside a map; `whole` keeps its ticks on integers."""
     width, height = np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())
     unit = 0.04 * math.sqrt(width * height * max(width / height / 3, height / width / 3, 1))
@@ -103,6 +104,7 @@ def add_colorbar(ax: Axes, artist: Any, label: str = "", whole: bool = False) ->
     bar.set_label(label, **AS_TYPED)
     bar.ax.tick_params(labelsize="small", length=2)
     bar.outline.set_visible(False)
+    return cast(Colorbar, bar)
 
 
 def class_colors(count: int, cmap: Any = None) -> list[str]:

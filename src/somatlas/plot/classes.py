@@ -12,11 +12,14 @@ from matplotlib.colors import ListedColormap
 
 from somatlas.analysis import maps
 from somatlas.analysis.clustering.scores import pieces
+from somatlas.data.levels import Levels
 from somatlas.data.targets import read_labels, target_names
 from somatlas.grid import Floats, Grid, Indices
 from somatlas.plot import canvas
 from somatlas.plot.canvas import AS_TYPED, EMPTY
 from somatlas.plot.cells import draw_cells
+
+_MOST_LEVELS, _LONGEST_LEVEL = 9, 14
 
 
 def named_classes(y: Any, count: int) -> tuple[list[str], Indices]:
@@ -75,6 +78,24 @@ def draw_classes(
         canvas.add_legend(axes, entries, swatches, numbered=numbered * len(names))
     axes.set_title(title, **AS_TYPED)
     return axes
+
+
+def draw_levels(ax: Axes, grid: Grid, codes: Floats, levels: Levels) -> None:
+    """Colour each cell by its level of a category, and name the levels along a colour bar."""
+    met, counts = np.unique(codes.astype(np.int64), return_counts=True)
+    shown = np.sort(met[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
+    names = [_shortened(str(levels.values[code])) for code in shown]
+    colors = canvas.class_colors(len(shown), "viridis" if levels.ordered else None)
+    places = np.where(np.isin(codes, shown), shown.searchsorted(codes), len(shown))
+    if len(shown) < len(met):
+        names, colors = [*names, "others"], [*colors, "#777777"]
+    scale = {"cmap": ListedColormap(colors), "vmin": -0.5, "vmax": len(colors) - 0.5}
+    bar = canvas.add_colorbar(ax, draw_cells(ax, grid, places, **scale), "")
+    bar.set_ticks(range(len(names)), labels=names, fontsize="x-small", **AS_TYPED)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_LEVEL else name[: _LONGEST_LEVEL - 1] + "\u2026"
 
 
 def _region_middles(grid: Grid, codes: Indices) -> dict[int, Floats]:

@@ -8,6 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from somatlas.analysis.clustering.finder import ClusterFinder
 from somatlas.analysis.clustering.result import Clustering
 from somatlas.data.parameters import Parameters
@@ -130,8 +132,9 @@ def _figures(
         yield figure(charts.learning_curves)
     yield figure(maps.distance_map)
     yield figure(maps.hit_map, X)
-    features = range(som.n_features_in_)
-    for page, first in enumerate(features[::_PLANES_A_PAGE]):
+    encoding = som.map_.schema.encoding
+    features = np.delete(np.array(encoding.column_names, object), list(encoding.empty)).tolist()
+    for page, first in enumerate(range(0, len(features), _PLANES_A_PAGE)):
         name, draw = figure(maps.component_planes, features[first : first + _PLANES_A_PAGE])
         yield f"{name}_{page + 1}" if page else name, draw
     for number, y in enumerate(targets, 1):

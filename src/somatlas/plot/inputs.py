@@ -85,10 +85,15 @@ class PlacedRows:
 def place(som: SOM, X: Any) -> PlacedRows:
     """Read the rows `X` and search for them, unless that has been done."""
     if isinstance(X, PlacedRows):
-        return replace(X, table=as_table(X.table))
+        return replace(X, table=som.map_.schema.encode(as_table(X.table)))
     table = as_table(X)
     neurons = neurons_of(som, table)
-    return PlacedRows(table, neurons, maps.hits(neurons, som.grid_.n_neurons), len(neurons))
+    return PlacedRows(
+        som.map_.schema.encode(table),
+        neurons,
+        maps.hits(neurons, som.grid_.n_neurons),
+        len(neurons),
+    )
 
 
 def neurons_of(model: SOM | HierarchicalSOM, X: Any, y: Any = None) -> Indices:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ from matplotlib.axes import Axes
 
 from somatlas.analysis import maps
 from somatlas.analysis.clustering.result import Clustering
+from somatlas.data.levels import Levels
 from somatlas.data.targets import target_names
 from somatlas.estimators.som import SOM
 from somatlas.plot import canvas
 from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.cells import draw_borders, draw_cells, frame_map
-from somatlas.plot.classes import draw_classes, draw_majority
+from somatlas.plot.classes import draw_classes, draw_levels, draw_majority, named_classes
 from somatlas.plot.inputs import (
     Model,
     PlacedRows,
@@ -64,13 +65,28 @@ def distance_map(
 
 
 def hit_map(
-    som: Model, X: Any = None, *, ax: Any = None, clusters: Clustering | None = None, **style: Any
+    som: Model,
+    X: Any = None,
+    *,
+    groups: Any = None,
+    ax: Any = None,
+    clusters: Clustering | None = None,
+    **style: Any,
 ) -> Any:
-    """Draw how many rows of `X` (default: the training rows) each neuron holds."""
-    som = fitted_map(som)
-    hits = X.hits if isinstance(X, PlacedRows) else _summary(som, "hit", X)
+    """Draw how many rows of `X` (default: the training rows) each neuron holds.
+
+    With `groups`, a label for each row, each group gets a panel.
+    """
+    som, titles = fitted_map(som), ["Hits"]
+    if groups is None:
+        hits = X.hits if isinstance(X, PlacedRows) else _summary(som, "hit", X)
+    else:
+        labels = neurons_of(som, X, groups)
+        titles = named_classes(groups, len(labels))[0]
+        _require_few(len(titles), "groups", "Draw some at a time.")
+        hits = maps.summarise(som.grid_, "hit", labels, groups=groups)
     values = np.ma.masked_equal(hits, 0)
-    return _value_maps(som, values, ["Hits"], "Rows", ax, clusters, style, whole=True)
+    return _value_maps(som, values, titles, "Rows", ax, clusters, style, whole=True)
 
 
 def component_planes(
@@ -81,21 +97,34 @@ def component_planes(
     clusters: Clustering | None = None,
     **style: Any,
 ) -> Any:
-    """Draw a panel for each of `features` (names or indices; default: all), in its own units."""
+    """Draw a panel for each of `features` (names or indices; default: all), in its own units.
+
+    A category shows its commonest level, and a name such as "island=Dream" that level's share.
+    """
     som = fitted_map(som)
-    names = som.map_.schema.names
+    fitted, schema = som.map_, som.map_.schema
     chosen = (
-        range(len(names)) if features is None else [features] if np.isscalar(features) else features
+        schema.encoding.column_names
+        if features is None
+        else [features]
+        if np.isscalar(features)
+        else list(features)
     )
-    columns = [som.map_.schema.index(feature) for feature in chosen]
-    if not 0 < len(columns) <= MOST_PANELS:
-        raise ValueError(
-            f"A figure holds 1 to {MOST_PANELS} component planes, not {len(columns):,}. "
-            "Choose some with features=."
-        )
-    titles = [names[column] for column in columns]
-    drawn = _value_maps(som, som.codebook_[..., columns], titles, "", ax, clusters, style)
-    return canvas.figure_of([drawn]) if len(columns) == 1 else drawn
+    _require_few(len(chosen), "component planes", "Choose some with features=.")
+    titles, planes, levels = [], [], {}
+    codes = schema.encoding.to_columns(som.codebook_)
+    for place, feature in enumerate(chosen):
+        if (column := maps.category_of(fitted, feature)) is None:
+            titles.append(schema.names[schema.index(feature)])
+            planes.append(som.codebook_[..., schema.index(feature)])
+        else:
+            titles.append(str(feature))
+            planes.append(codes[..., column])
+            levels[place] = schema.encoding.levels[column]
+    drawn = _value_maps(
+        som, np.stack(planes, axis=2), titles, "", ax, clusters, style, levels=levels
+    )
+    return canvas.figure_of([drawn]) if len(chosen) == 1 else drawn
 
 
 def metric_map(
@@ -199,6 +228,11 @@ def _summary(som: SOM, kind: str, X: Any, y: Any = None, **options: Any) -> Any:
     return maps.summarise(som.grid_, kind, neurons_of(som, X, y), y, **options)
 
 
+def _require_few(count: int, panels: str, remedy: str) -> None:
+    if not 0 < count <= MOST_PANELS:
+        raise ValueError(f"A figure holds 1 to {MOST_PANELS} {panels}, not {count:,}. {remedy}")
+
+
 def _titles(prefix: str, y: Any, values: Any) -> list[str]:
     return [f"{prefix} {name}" for name in target_names(y, values[0].size)]
 
@@ -212,6 +246,7 @@ def _value_maps(
     clusters: Clustering | None,
     style: dict[str, Any],
     whole: bool = False,
+    levels: Mapping[int, Levels] = {},
 ) -> Any:
     grid, single = som.grid_, len(titles) == 1
     inches = 4.0 if single else 2.6 if len(titles) <= 4 else 1.7
@@ -222,8 +257,11 @@ def _value_maps(
         ax, len(titles), canvas.map_size(grid, inches, margin, canvas.count_lines(titles))
     )
     layers = values.reshape(grid.n_neurons, -1).T
-    for panel, title, layer in zip(axes, titles, layers, strict=True):
-        canvas.add_colorbar(panel, draw_cells(panel, grid, layer, **style), unit, whole)
+    for place, (panel, title, layer) in enumerate(zip(axes, titles, layers, strict=True)):
+        if place in levels:
+            draw_levels(panel, grid, layer, levels[place])
+        else:
+            canvas.add_colorbar(panel, draw_cells(panel, grid, layer, **style), unit, whole)
         panel.set_title(title, **(AS_TYPED if single else AS_TYPED | {"fontsize": "medium"}))
         if clusters is not None:
             cluster_borders(

@@ -101,14 +101,17 @@ def contributions(
     require_fitted(detector, SOMOutlierDetector)
     table = as_table(X)
     axis = TimeAxis.of(table.source, len(table.values), time)
-    values = as_array(detector.contributions(X))[axis.rows]
+    values = as_array(detector.contributions(X)).reshape(len(table.values), -1)[axis.rows]
     edges, stretch = axis.stretches()
     filled, firsts = np.unique(stretch, return_index=True)
     largest = np.full((values.shape[1], len(edges) - 1), np.nan)
     largest[:, filled] = np.fmax.reduceat(values, firsts).T
     strength = np.square(np.nan_to_num(largest)).sum(axis=1)
     shown = np.sort(np.argsort(-strength, kind="stable")[:_MOST_SENSORS])
-    names = [canvas.wrap(str(detector.som_.map_.schema.names[each]), 28) for each in shown]
+    names = [
+        canvas.wrap(str(detector.som_.map_.schema.encoding.column_names[each]), 28)
+        for each in shown
+    ]
 
     axes = axis.panel(ax, max(1.2 + 0.2 * len(names) * canvas.count_lines(names), 2.6))
     style = mpl.cbook.normalize_kwargs(style, QuadMesh)

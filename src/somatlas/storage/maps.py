@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from somatlas.data.encoding import Encoding
+from somatlas.data.fields import Field
+from somatlas.data.levels import Levels
 from somatlas.data.schema import Schema
 from somatlas.data.statistics import Bounds
 from somatlas.distances import DISTANCES, Scaling
@@ -26,8 +29,7 @@ def map_to_fields(fitted: FittedMap) -> dict[str, Any]:
         "topology": fitted.grid.topology,
         "pbc": fitted.grid.pbc,
         "metric": fitted.distance.name,
-        "feature_names": np.array(schema.columns, object) if schema.named else None,
-        "column_labels": schema.names if schema.columns and not schema.named else None,
+        **_encoding_to_fields(schema.encoding),
         "feature_weights": schema.scaling.weights,
         "origin": schema.scaling.origin,
         "unit": schema.scaling.unit,
@@ -48,8 +50,9 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
         torch.from_numpy(fields[key])
         for key in ("feature_weights", "origin", "unit", "totals", "hits", "low", "high")
     )
+    encoding = _encoding_from_fields(fields)
     codebook, scaling = (
-        read_codebook(fields["codebook"], "the codebook"),
+        read_codebook(fields["codebook"], "the codebook", encoding),
         Scaling(weights, origin, unit),
     )
     # Format 1 has none of these.
@@ -58,15 +61,45 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
         for key in ("scatter", "counts", "fences")
     )
     sums = totals[:, : len(unit)], totals[:, len(unit) :], hits
-    named = fields["feature_names"] is not None
-    columns = fields["feature_names" if named else "column_labels"]
     return FittedMap(
         Grid(codebook.shape[:2], fields["topology"], fields["pbc"]),
-        Schema(scaling, None if columns is None else tuple(columns), named, fields["scale"]),
+        Schema(scaling, encoding, fields["scale"]),
         DISTANCES[fields["metric"]](scaling),
         codebook,
         NeuronStats(*sums, Bounds(low, high), scatter, counts),
         fences=None if fences is None else Bounds(*fences),
         stopped_by=fields.get("stopped_by"),
         **{key: fields[key] for key in _AS_THEY_ARE},
+    )
+
+
+def _encoding_to_fields(encoding: Encoding) -> dict[str, Any]:
+    columns, field = encoding.columns, encoding.field
+    return {
+        "feature_names": np.array(columns, object) if encoding.named else None,
+        "column_labels": list(columns) if columns and not encoding.named else None,
+        "n_columns": encoding.n_columns,
+        "library": encoding.library,
+        "field": field and [field.shape, field.dims, field.coords],
+        "levels": [[column, own.values, own.ordered] for column, own in encoding.levels.items()],
+        "logarithms": list(encoding.floors.items()),
+        "empty": np.array(encoding.empty, np.int64),
+        "layers": encoding.layers,
+    }
+
+
+def _encoding_from_fields(fields: dict[str, Any]) -> Encoding:
+    """Return the encoding. A file that has only the columns' names is of plain numbers."""
+    named = fields["feature_names"] is not None
+    columns = fields["feature_names" if named else "column_labels"]
+    return Encoding(
+        fields.get("n_columns", len(fields["unit"])),
+        None if columns is None else tuple(columns),
+        named,
+        fields.get("library"),
+        Field(*fields["field"]) if fields.get("field") else None,
+        {column: Levels(values, ordered) for column, values, ordered in fields.get("levels", [])},
+        dict(fields.get("logarithms", [])),
+        tuple(map(int, fields.get("empty", []))),
+        fields.get("layers", {}),
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from somatlas.data.encoding import Encoding
 from somatlas.data.preparation import TrainingData
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
@@ -54,7 +55,7 @@ def start(
     The start counts as a batch, or one row alone would draw every prototype onto itself.
     """
     rows, bounds, *_ = scan(rows, distance.scaling.weights > 0)
-    data = TrainingData(rows, Schema(distance.scaling), distance, bounds)
+    data = TrainingData(rows, Schema(distance.scaling, Encoding(rows.n_features)), distance, bounds)
     principal = principal_components(data, rows)
     prototypes = initial_prototypes("pca", grid, data, principal, settings.generator())
     weights = prototypes.new_full((len(prototypes), 1), min(count / len(prototypes), 1))

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from somatlas.data.devices import Work
+from somatlas.data.encoding import Encoding
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
 from somatlas.data.stream_rows import open_rows
+from somatlas.data.survey import Survey, learn_encoding
 from somatlas.data.table import Table
 from somatlas.fitted_map import FittedMap
 from somatlas.grid import Grid
@@ -33,10 +35,24 @@ class Job(NamedTuple):
         sample_weight: Any = None,
         old: FittedMap | None = None,
         all_zero: bool = False,
+        encoding: Encoding | None = None,
     ) -> Job:
-        """Check a fit, or an update of an `old` map. The weights may be `all_zero` in a shard."""
-        schema = old.schema if old else Schema.of(table, params["feature_weights"])
-        settings = Settings.parse(params, schema.n_features)
+        """Check a fit, or an update of an `old` map.
+
+        In a shard the weights may be `all_zero`, and the `encoding` is that of all shards.
+        """
+        if old:
+            schema = old.schema
+        else:
+            encoding = (
+                encoding
+                or table.encoding
+                or learn_encoding(
+                    [Survey.of(table, params["log"])], params["log"], params["layers"]
+                )
+            )
+            schema = Schema.of(encoding, params["feature_weights"], params["layer_weights"])
+        table, settings = schema.encode(table), Settings.parse(params, schema.encoding)
         grid = old.grid if old else None if settings.growth else settings.grid
         work = None  # the step rules take a few rows at a time, which no GPU repays
         if settings.algorithm == "batch" and settings.search_backend == "auto":

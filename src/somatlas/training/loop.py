@@ -15,8 +15,8 @@ from somatlas.data.gross_outliers import FEWEST_ROWS
 from somatlas.data.preparation import TrainingData, apply_scaling, learn_scaling
 from somatlas.data.rows import Rows
 from somatlas.data.spreads import FAR_APART, column_spreads, imbalance
-from somatlas.fitted_map import FittedMap, as_codebook
-from somatlas.grid import Grid, Indices, shared_grid
+from somatlas.fitted_map import FittedMap
+from somatlas.grid import Floats, Grid, Indices, shared_grid
 from somatlas.history import Record, make_history, make_record
 from somatlas.neuron_stats import NeuronStats
 from somatlas.resources import own_threads
@@ -82,7 +82,7 @@ def train_from(settings: Settings, data: TrainingData, principal: Principal) -> 
         grid,
         data.schema,
         type(data.distance)(data.schema.scaling),
-        as_codebook(search.prototypes, grid, data.distance),
+        _as_codebook(search.prototypes, grid, data),
         stats.to(CPU),
         labels,
         make_history(records),
@@ -124,8 +124,14 @@ def blend(job: Job, old: FittedMap, forgetting: float) -> FittedMap:
         for key, past in old.history.items()
     }
     stats = (stats + new).to(CPU)
-    codebook = as_codebook(moved, grid, distance)
+    codebook = _as_codebook(moved, grid, data)
     return replace(old, codebook=codebook, stats=stats, labels=labels, history=history)
+
+
+def _as_codebook(prototypes: torch.Tensor, grid: Grid, data: TrainingData) -> Floats:
+    """Return prepared prototypes in the user's units, as a (rows, cols, features) array."""
+    features = data.distance.restore_codebook(prototypes).contiguous().cpu().numpy()
+    return data.schema.encoding.to_units(features).reshape(*grid.shape, -1)
 
 
 def _report(settings: Settings, record: Record) -> bool:

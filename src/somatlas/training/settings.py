@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from somatlas.data.encoding import Encoding
 from somatlas.data.parameters import Parameters, is_whole
 from somatlas.data.statistics import SCALES
 from somatlas.data.table import read_numbers
@@ -75,17 +76,18 @@ class Settings:
     growth: Growth | None  # if set, `grid` is only the first
 
     @classmethod
-    def parse(cls, params: Mapping[str, Any], n_features: int) -> Settings:
-        """Check the `params` of `SOM`, and any of `GrowingSOM`, for data of `n_features`."""
+    def parse(cls, params: Mapping[str, Any], encoding: Encoding) -> Settings:
+        """Check the `params` of `SOM`, and any of `GrowingSOM`, for data with this `encoding`."""
         read = Parameters(**params)
         topology, pbc = read.choice("topology", TOPOLOGIES), read.flag("pbc")
         init = params["init"]
         if isinstance(init, str):
             init = read.choice("init", INITS, "a (rows, cols, features) array")
         else:
-            init = read_codebook(init, "init")
+            init = read_codebook(init, "init", encoding)
+            init = encoding.from_units(init) if init.shape[2] == len(encoding.owners) else init
         growth = Growth.parse(params) if params.keys() >= set(Growth._fields) else None
-        shape = (2, 2) if growth else _shape(params["shape"], init, n_features)
+        shape = (2, 2) if growth else _shape(params["shape"], init, len(encoding.owners))
         distance = params["metric"]
         if not (isinstance(distance, type) and issubclass(distance, Distance)):
             distance = DISTANCES[read.choice("metric", DISTANCES)]
@@ -170,15 +172,20 @@ class Settings:
         )
 
 
-def read_codebook(values: Any, name: str) -> Floats:
-    """Return a checked copy of a (rows, cols, features) array."""
+def read_codebook(values: Any, name: str, encoding: Encoding | None = None) -> Floats:
+    """Return a checked copy of a (rows, cols, features) array, for data with any `encoding`."""
     codebook = np.ascontiguousarray(read_numbers(values, name))
+    if encoding and encoding.field and codebook.shape[2:] == encoding.field.shape:
+        codebook = codebook.reshape(*codebook.shape[:2], -1)
     if codebook.ndim != 3 or not codebook.size:
         raise ValueError(
             f"{name} must be a (rows, cols, features) array, got shape {codebook.shape}. "
             "Reshape a flat one with .reshape(rows, cols, -1)."
         )
-    if not (np.abs(codebook) <= LARGEST_VALUE).all():
+    sound: Any = (np.abs(codebook) <= LARGEST_VALUE).all(axis=(0, 1))
+    if encoding and len(sound) == len(encoding.owners):
+        sound[encoding.starts[list(encoding.empty)]] = True
+    if not sound.all():
         raise ValueError(f"{name} must be finite: it contains NaN, infinity or a value too large.")
     return codebook
 

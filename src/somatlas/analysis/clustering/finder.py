@@ -195,7 +195,7 @@ class ClusterFinder:
             n_clusters=count,
             n_groups=n_groups,
             verdict=_verdict(shared) if grid.n_neurons > 1 else "One neuron cannot show groups.",
-            centers=portraits.of_neurons(fitted, labels, count)[0],
+            centers=fitted.schema.encoding.to_units(portraits.of_neurons(fitted, labels, count)[0]),
             scores=scores,
             connectedness=connected,
             silhouettes=widths.reshape(grid.shape),

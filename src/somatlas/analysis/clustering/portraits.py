@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from somatlas.analysis.clustering.scores import cluster_sums
+from somatlas.data.encoding import Encoding
+from somatlas.data.levels import whole_codes
 from somatlas.data.rows import Chunk
 from somatlas.data.stream_rows import open_rows
 from somatlas.data.table import Table
@@ -57,7 +59,7 @@ def of_rows(table: Table, labels: Indices, origins: Floats) -> tuple[Floats, Flo
     return origins + offsets.numpy(), (squares / counts - offsets.square()).clamp(min=0).numpy()
 
 
-def compare(means: Floats, variances: Floats, names: list[str]) -> pl.DataFrame:
+def compare(means: Floats, variances: Floats, encoding: Encoding) -> pl.DataFrame:
     """Return the frame of `Clustering.describe`.
 
     A cluster is compared with each other one in turn. Against all rows, one far cluster, such as a
@@ -68,6 +70,7 @@ def compare(means: Floats, variances: Floats, names: list[str]) -> pl.DataFrame:
     count, n_features = means.shape
     low, high, separation = np.full((3, count, n_features), np.nan)
     order = np.tile(np.arange(n_features), (count, 1))
+    of_levels = np.isin(encoding.owners, encoding.nominal)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)  # a feature may have no value in a cluster
         for own in range(count if count > 1 else 0):
@@ -78,16 +81,36 @@ def compare(means: Floats, variances: Floats, names: list[str]) -> pl.DataFrame:
             ratios = np.where(apart == 0, 0, apart / np.maximum(within, 1e-3 * apart))
             # A mean of logarithms, so that differing from all counts for more than from one.
             separation[own] = np.expm1(np.nanmean(np.log1p(ratios), axis=0))
-            order[own] = _most_telling_first(np.nan_to_num(np.log1p(ratios)))
-    columns = {"mean": means, "std": np.sqrt(variances), "others_low": low, "others_high": high}
+            # A level that a cluster has says more than one that it lacks.
+            lacking = of_levels & (means[own] < means[others])
+            order[own] = _most_telling_first(np.nan_to_num(np.log1p(ratios)) / (1 + lacking))
+    in_units, deviations = encoding.to_units, np.sqrt(variances)
+    if encoding.floors:
+        deviations = (in_units(means + deviations) - in_units(means - deviations)) / 2
+    columns = {
+        "mean": in_units(means),
+        "std": np.where(np.isnan(in_units(means)), np.nan, deviations),
+    }
+    columns |= {"others_low": in_units(low), "others_high": in_units(high)}
+    named = {"feature": encoding.feature_names * count}
+    if encoding.levels:
+        named["level"] = _level_names(means, encoding)
     frame = pl.DataFrame(
-        {
-            "cluster": np.arange(count).repeat(n_features),
-            "feature": pl.Series(names * count, dtype=pl.String),
-        }
+        {"cluster": np.arange(count).repeat(n_features)}
+        | {name: pl.Series(text, dtype=pl.String) for name, text in named.items()}
         | {name: values.ravel() for name, values in (columns | {"separation": separation}).items()}
     ).fill_nan(None)
     return frame.select(pl.all().gather((order + n_features * np.arange(count)[:, None]).ravel()))
+
+
+def _level_names(means: Floats, encoding: Encoding) -> list[Any]:
+    """Return each feature's own level; for an ordered category, that nearest to each mean."""
+    names, nearest = np.full(means.shape, None, object), encoding.to_columns(means)
+    for column, levels in encoding.levels.items():
+        text = np.array([*map(str, levels.values), None], object)
+        own = text[whole_codes(nearest[:, [column]])] if levels.ordered else text[:-1]
+        names[:, encoding.features_of(column)] = "True" if levels.is_flag else own
+    return list(names.ravel())
 
 
 def _most_telling_first(contrasts: Floats) -> Indices:

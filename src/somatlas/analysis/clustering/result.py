@@ -127,14 +127,21 @@ class Clustering:
             and "std" are of the cluster's rows. "others_low" and "others_high" are the range of
             the other clusters' means. "separation" is the typical distance to those means, in
             standard deviations within the two clusters.
+
+            With categories there is also a column "level". A feature such as "island=Dream" has
+            that level's share as its mean. An ordered category has its mean rank, and the level
+            nearest to that. A logarithmic column has its geometric mean.
         """
+        schema = self.som.schema
         if X is None:
             moments = portraits.of_neurons(self.som, self.neuron_labels.ravel(), self.n_clusters)
         else:
-            table = read_in_order(X, "its rows' clusters", repeatedly=True)
+            table = schema.encode(read_in_order(X, "its rows' clusters", repeatedly=True))
             labels = as_array(self.predict(table))
-            moments = portraits.of_rows(table, labels, self.centers)
-        return portraits.compare(*moments, self.som.schema.names)
+            moments = portraits.of_rows(
+                table, labels, schema.encoding.from_units(self.centers.copy())
+            )
+        return portraits.compare(*moments, schema.encoding)
 
     def abundance(self, groups: Any, X: Any = None) -> pl.DataFrame:
         """Return the share of each group's rows that lies in each cluster.

@@ -66,7 +66,9 @@ class Monitor(NamedTuple):
         usable, watched = history.with_whole_past(sound, lags), _watched(fitted)
         rows = history.values[usable]
         neurons = _normal_states(fitted)
-        states = np.concatenate([best for _, best in _nearest(fitted, neurons, rows)])
+        states = np.concatenate(
+            [best for _, best in _nearest(fitted, neurons, fitted.schema.as_features(rows))]
+        )
         found = find_modes((rows * fitted.schema.scaling.gain.numpy())[:, watched], states)
         kept, first = np.unique(states[found >= 0], return_index=True)
         row_modes = np.full(len(usable), -1)
@@ -76,6 +78,7 @@ class Monitor(NamedTuple):
         groups = [lagged[row_modes == mode] for mode in range(count)]
         modes, limit = _calibrate(_fit_modes(groups, len(lags)), contamination)
         habits = Habits.learn(values, row_modes, count)
+        habits.frozen_after[:, fitted.schema.encoding.categorical[watched]] = np.inf
         return cls(neurons[kept], found[found >= 0][first], modes, habits, lags, limit)
 
     def judge(self, fitted: FittedMap, X: Any) -> Iterator[Verdict]:
@@ -148,7 +151,7 @@ def validate(
         return unknown_validation()
     monitor = Monitor.learn(fitted, before, sound[:cut], lags, contamination)
     start = max(cut - lags[-1], 0)
-    verdicts = monitor.judge(fitted, history.values[start:])
+    verdicts = monitor.judge(fitted, fitted.schema.as_features(history.values[start:]))
     scores = np.concatenate([largest_of_row(verdict.contributions) for verdict in verdicts])
     alarms = scores[cut - start :][usable[cut:]] > monitor.limit
     values = history.values[:, _watched(fitted)]

@@ -172,7 +172,7 @@ def _answers(
 
     count = _NEIGHBOURS[2 if asked[2] else 1]
     local = past.for_neighbours(filled, count, correct, _N_LOCAL + 1)
-    local[np.isnan(queries[:, : past.fitted.schema.n_features]).all(axis=1)] = np.nan
+    local[past.fitted.schema.lacks_values(queries)] = np.nan
     values[:, :_N_GLOBAL] = z @ models.slopes + models.levels
     values[:, _N_GLOBAL:_N_MODELS] = values[:, :1] + local[:, :-1]
     values[:, _N_MODELS:] = models.drifts

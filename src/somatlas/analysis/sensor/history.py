@@ -25,7 +25,7 @@ def first_entries(
         values = np.where(_outside(fitted.stats.bounds, values), np.nan, values)
     rows, neurons = with_lags(values, lags), fitted.labels
     inputs = Inputs.fit(rows, np.tile(fitted.schema.scaling.weights.numpy(), len(lags)))
-    kept = _usable(targets, np.where(np.isnan(values).all(axis=1), -1, neurons))
+    kept = _usable(targets, np.where(fitted.schema.lacks_values(values), -1, neurons))
     return kept, (inputs.fill(rows[kept]), targets[kept], neurons[kept])
 
 

@@ -78,7 +78,11 @@ class Past:
         past, wanted = as_tensor(self.rows, CPU), _CANDIDATES * count
         step = max(2 * CHUNK_CELLS // (count * past.shape[1]), 1)
         result = np.full((len(queries), width), np.nan)
-        with self.fitted.searching(queries[:, : self.fitted.schema.n_features]) as (search, rows):
+        schema = self.fitted.schema
+        with self.fitted.searching(schema.as_features(queries[:, : schema.n_features])) as (
+            search,
+            rows,
+        ):
 
             def answer(chunk: Chunk) -> None:
                 # A row with gaps may belong to states that lie far apart on the map.
