@@ -118,7 +118,7 @@ def test_options_reach_the_map_and_force_replaces_only_results(fitted, tmp_path)
         ("fit nothing.csv --out new", "no file nothing.csv"),
         ("fit penguins.csv --out new --target specis", "Did you mean 'species'"),
         ("fit penguins.csv --out new --target tag", "344 different labels"),
-        ("fit penguins.csv --out new --use island", "text such as 'Torgersen', and text cannot"),
+        ("fit penguins.csv --out new --log island", "not a column of numbers that shapes"),
         ("fit penguins.csv --out new --where year>1 --where year<9", "only one --where"),
         ("fit penguins.csv --out new --where year>2020", "No row meets"),
         ("fit penguins.csv --out new --where yaer>1", "Did you mean 'year'"),

@@ -69,7 +69,7 @@ def _columns(text: str) -> Any:
 
 Folder = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
 Ignore = Annotated[list[str] | None, _columns("Leave this column out.")]
-Use = Annotated[list[str] | None, _columns("Bring back an id, year or date column.")]
+Use = Annotated[list[str] | None, _columns("Bring back a text, id, year or date column.")]
 Format = Annotated[str, Option(help="Of the figures: png, svg or pdf.")]
 Lags = Annotated[
     list[str] | None,
@@ -102,6 +102,13 @@ def fit(
     torus: Annotated[bool, Option("--torus", help="Join opposite edges.")] = False,
     metric: Annotated[str, Option(help="euclidean, manhattan, cosine or chebyshev.")] = "euclidean",
     scale: Annotated[str, Option(help="standard, minmax, robust or none.")] = "standard",
+    log: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL",
+            help="Match this column by its logarithms; or none. Default: auto, the skewed ones.",
+        ),
+    ] = None,
     sigma_final: Annotated[
         float | None, Option(help="Below 1 fits closer, above 1 smoother.")
     ] = None,

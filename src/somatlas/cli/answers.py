@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from somatlas import HierarchicalSOM, JITLRegressor, SOMClassifier, SOMOutlierDetector
+from somatlas.cli.inputs import encoding_of
 
 _FROZEN_ROWS = 1000  # enough to know a frozen instrument by
 
@@ -73,7 +74,7 @@ def most_to_blame(model: SOMOutlierDetector, X: Any) -> NDArray[np.int64]:
 
 
 def _outliers(model: SOMOutlierDetector, X: Any) -> dict[str, Any]:
-    names, scores = model.som_.map_.schema.names, model.score_samples(X)
+    names, scores = encoding_of(model).column_names, model.score_samples(X)
     alarms, faults = scores < model.offset_, np.asarray(model.instrument_faults(X))
     blamed = pl.Series(names).gather(most_to_blame(model, X))
     return {

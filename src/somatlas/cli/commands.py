@@ -6,6 +6,8 @@ import re
 import sys
 import tempfile
 import time
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ from somatlas import SOM, Clustering, SOMClustering, load
 from somatlas.cli import folder, pictures, report, results
 from somatlas.cli.columns import choose_columns, read_target
 from somatlas.cli.console import Steps, require_choice, say, warnings_as_lines
-from somatlas.cli.features import IN_DAYS, Features, find_all, find_column
+from somatlas.cli.features import Features, find_all
+from somatlas.cli.inputs import read_for
 from somatlas.cli.partitions import partitions_of
+from somatlas.cli.profiles import profile_columns
 from somatlas.cli.series import read_times
 from somatlas.files import replacing
 from somatlas.plot import FORMATS
-from somatlas.tables import Options, Reading, Table, plain
+from somatlas.tables import Options, Table, plain
 
 
 def fit(
@@ -37,6 +41,7 @@ def fit(
     torus: bool,
     metric: str,
     scale: str,
+    log: list[str] | None,
     sigma_final: float | None,
     format: str,
     force: bool,
@@ -60,6 +65,7 @@ def fit(
     roles = dict.fromkeys(names, "a target" if len(names) > 1 else "the target")
     selection, tested = choose_columns(source, roles, ignore, use, where)
     chosen = selection.features.chosen
+    som.set_params(log=_parse_log(log, selection.features, scale))
     targets = {name: read_target(source, name).filter(pl.Series(chosen)) for name in names}
     report.describe_table(selection, [*names, *tested])
     model = SOMClustering(som, method, clusters)
@@ -72,36 +78,24 @@ def predict(model: Path, table: Path, out: Path | None, force: bool, **reading: 
     if out is not None:
         folder.require_free(out, [model, table], force)
     saved = load(model)
-    names = list(getattr(saved, "feature_names_in_", ()))
-    memory = getattr(saved, "table_reading_", None) or _assumed_reading(names)
-    source = Table(table, Options(**reading), memory)
-    if names:
-        columns = {
-            n: find_column(source, _column_of(n, memory), "which the model needs") for n in names
-        }
-    elif len(source.columns) == saved.n_features_in_:
-        columns = {name: name for name in source.columns}
-        if any(column.kind != "number" for column in source.columns.values()):
-            source = Table(table, source.options, _assumed_reading(list(columns)))
-    else:
-        raise ValueError(
-            f"The model's {saved.n_features_in_} features have no names, so the table needs "
-            f"exactly that many columns, in order. It has {len(source.columns)}."
-        )
-    source.require_readable(columns.values())
+    features = read_for(saved, table, Options(**reading))
+    source, memory = features.table, getattr(saved, "table_reading_", None) or {}
     if memory.get("time") and max(saved.lags or [0]):  # lags mean nothing in another order
         for name in source.columns:
             if plain(name) == plain(memory["time"]):
                 read_times(source, name)
-    for note in source.notes_on(columns.values()):
+    for note in source.notes_on(features.columns.values()):
         say(note, sys.stderr)
-    rows = results.placed_rows(Features.of_all_rows(source, columns), saved, partitions_of(saved))
-    if out is None:
-        results.write_csv(rows, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
-    else:
-        with replacing(out) as file:
-            results.write_csv(rows, file)
+    rows = results.placed_rows(features, saved, partitions_of(saved))
+    with warnings_as_lines():
+        # Only a frame can hold categories, also for a model whose columns have no names.
+        warnings.filterwarnings("ignore", "X has feature names")
+        if out is None:
+            results.write_csv(rows, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+        else:
+            with replacing(out) as file:
+                results.write_csv(rows, file)
 
 
 def demo(out: Path, force: bool) -> None:
@@ -120,16 +114,6 @@ def demo(out: Path, force: bool) -> None:
     _map_and_write(model, features, {"digit": y}, out, earlier, "png", "Digits", Steps(True))
 
 
-def _assumed_reading(features: list[str]) -> dict[str, Any]:
-    """Return what is known of a model that was fitted in Python: which columns hold what."""
-    kinds = {n.removesuffix(IN_DAYS): "date" if n.endswith(IN_DAYS) else "number" for n in features}
-    return {"columns": {name: vars(Reading(kind, percent=None)) for name, kind in kinds.items()}}
-
-
-def _column_of(feature: str, memory: dict[str, Any]) -> str:
-    return feature if feature in memory["columns"] else feature.removesuffix(IN_DAYS)
-
-
 def _map_and_write(
     model: SOMClustering,
     features: Features,
@@ -144,6 +128,7 @@ def _map_and_write(
         step("Fitting the map and finding clusters")
         start = time.perf_counter()
         som, found = model.fit(features).som_, model.clustering_
+        report.describe_logarithms(som)
         report.describe_map(model, features, time.perf_counter() - start)
         partitions = partitions_of(model)
         regions = partitions.get("region")
@@ -170,6 +155,26 @@ def _map_and_write(
     written = ", ".join(f"{name}.csv" for name in tables)
     say(f"Wrote model.som, {written}, {len(figures)} figures and map.html to {out}")
     say(f"Open {out / 'map.html'} in a browser to explore the map.")
+
+
+def _parse_log(given: list[str] | None, features: Features, scale: str) -> list[str] | str | None:
+    """Return the parameter `log` of the map."""
+    if not given:  # unscaled, a column of logarithms would count for nothing beside the others
+        return None if scale == "none" else "auto"
+    if given in (["auto"], ["none"]):
+        return "auto" if given == ["auto"] else None
+    names = find_all(features.table, given, "--log")
+    for name in names:
+        if name not in features.columns or name in features.categories:
+            raise ValueError(f"--log {name!r} is not a column of numbers that shapes the map.")
+    columns = replace(features, columns=dict(zip(names, names, strict=True)))
+    for name, profile in profile_columns(columns).items():
+        if profile.low < 0:
+            raise ValueError(
+                f"--log {name!r} has negative values, such as {profile.low:g}. Drop --log for it, "
+                f"or pass --missing {profile.low:g} if that means no value."
+            )
+    return names
 
 
 def _parse_shape(text: str) -> tuple[int, int] | str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from somatlas.cli.categories import Category
 from somatlas.tables import Batch, Mask, Table, listed, plain
 
 IN_DAYS = " (days since 1970)"
@@ -21,11 +23,14 @@ class Features:
     table: Table
     columns: dict[str, str]  # the table's column behind each feature
     chosen: Mask  # the rows that shape the map
+    categories: dict[str, Category] = field(default_factory=dict)  # the features that have levels
 
     @classmethod
-    def of_all_rows(cls, table: Table, columns: dict[str, str]) -> Features:
+    def of_all_rows(
+        cls, table: Table, columns: dict[str, str], categories: dict[str, Category] | None = None
+    ) -> Features:
         """Return the features with every row chosen."""
-        return cls(table, columns, np.ones(table.length, bool))
+        return cls(table, columns, np.ones(table.length, bool), categories or {})
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         start = 0
@@ -35,16 +40,33 @@ class Features:
             if chosen.any():
                 yield frame if chosen.all() else frame.filter(pl.Series(chosen))
 
-    def of(self, batch: Batch) -> pl.DataFrame:
-        """Return the features of all rows of one batch. Dates count in days."""
+    def of(self, batch: Batch, typed: Batch | None = None) -> pl.DataFrame:
+        """Return the features of all rows of one batch. Dates count in days.
 
-        def numbers(column: str) -> pl.Series:
+        Levels come from the same rows as `typed`, if given. Only there is a level NA still text.
+        """
+
+        def read(feature: str, column: str) -> pl.Series:
+            if category := self.categories.get(feature):
+                cells = (typed or batch).cells[self.table.columns[column].place]
+                return category.read(cells, self.table.options)
             values = self.table.values(batch, column)
             if values.dtype.is_temporal():
                 return values.cast(pl.Datetime("ms")).dt.epoch("ms") / 86_400_000
             return values.cast(pl.Float64)
 
-        return pl.DataFrame([numbers(column).alias(name) for name, column in self.columns.items()])
+        return pl.DataFrame(
+            [read(name, column).alias(name) for name, column in self.columns.items()]
+        )
+
+    def take(self, places: NDArray[np.int64]) -> pl.DataFrame:
+        """Return the rows at these rising `places` among the chosen ones."""
+        parts, start = [], 0
+        for batch in self:
+            first, last = places.searchsorted([start, start + len(batch)])
+            parts.append(batch if last - first == len(batch) else batch[places[first:last] - start])
+            start += len(batch)
+        return pl.concat(parts, rechunk=False)
 
 
 def find_column(table: Table, name: str, role: str) -> str:

@@ -28,7 +28,7 @@ def draw(
     """Write map.html and the figures of the rows that `som` was fitted on; return the figures."""
     total = len(som.labels_)
     places = _even_sample(total, min(total, MOST_ROWS, _MOST_VALUES // len(features.columns)))
-    table, hits = _take(features, places), som.build_map("hit").ravel()
+    table, hits = features.take(places), som.build_map("hit").ravel()
     rows = plot.PlacedRows(
         table, som.labels_[places], hits, total, np.flatnonzero(features.chosen)[places]
     )
@@ -48,12 +48,3 @@ def _even_sample(total: int, count: int) -> NDArray[np.int64]:
     """Return a row from each of `count` stretches: a random one, as rows may come in cycles."""
     edges = np.arange(count + 1) * total // count
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
-
-
-def _take(features: Features, places: NDArray[np.int64]) -> pl.DataFrame:
-    parts, start = [], 0
-    for batch in features:
-        first, last = places.searchsorted([start, start + len(batch)])
-        parts.append(batch if last - first == len(batch) else batch[places[first:last] - start])
-        start += len(batch)
-    return pl.concat(parts, rechunk=False)

@@ -108,12 +108,12 @@ def _read(
     if (name := find_time(table, time, taken)) is not None:
         advice = "" if time else " If that is not the time, give --time COL, or --ignore it."
         times, roles[name] = read_times(table, name, advice), "the time"
-    selection, tested = choose_columns(table, roles, ignore, use, where)
+    selection, tested = choose_columns(table, roles, ignore, use, where, text_by_rule=False)
     features = selection.features
     y = None if target is None else _measured(features, target)
     report.describe_table(selection, [*roles, *tested], trains=True)
     plant_report.describe_time(times)
-    X = pl.concat(Features.of_all_rows(table, features.columns))
+    X = pl.concat(Features.of_all_rows(table, features.columns, features.categories))
     return _History(features, X, y, times)
 
 

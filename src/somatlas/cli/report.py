@@ -9,15 +9,17 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from somatlas import Clustering, SOMClustering
-from somatlas.cli.columns import Selection
+from somatlas import SOM, Clustering, SOMClustering
+from somatlas.cli.columns import Selection, is_usable_text
 from somatlas.cli.console import say
 from somatlas.cli.features import Features
+from somatlas.cli.inputs import encoding_of
 from somatlas.tables import listed
 
 _MOSTLY_EMPTY = 0.8
 _NOTABLE = 0.5  # standard deviations, for a further feature to be worth naming
 _MOST_DESCRIBED = 20
+_MOST_LEVELS_NAMED = 6
 
 
 def describe_table(selection: Selection, also_read: Collection[str], trains: bool = False) -> None:
@@ -36,6 +38,7 @@ def describe_table(selection: Selection, also_read: Collection[str], trains: boo
         say(f"{count:,} rows meet --where, and shape the map. The others are only placed on it.")
     print_list(f"Columns used ({len(features.columns)})", list(features.columns))
     print_list("Left out", [f"{name} ({reason})" for name, reason in left_out.items()])
+    _describe_text(selection, trains)
     print_list("Missing values", [f"{name} ({n:,})" for name, n in missing.items() if n])
     if sparse := [
         f"{features.columns[name]} ({100 * n // count}% empty)"
@@ -45,6 +48,36 @@ def describe_table(selection: Selection, also_read: Collection[str], trains: boo
         print_list(f"Mostly empty, yet {'used' if trains else 'shaping the map'}", sparse)
         shown = "" if trains else "--target COL shows such a column on the map instead; "
         say(f"  {shown}--ignore COL leaves it out.")
+
+
+def _describe_text(selection: Selection, trains: bool) -> None:
+    """Print the levels of the text that is used, and how to choose otherwise."""
+    features, left_out, _ = selection
+    if features.categories:
+        used = [f"{name} ({_some(each.levels)})" for name, each in features.categories.items()]
+        print_list("Text used, with its levels", used)
+        say("  --ignore COL leaves such a column out.")
+    if spare := [n for n, why in left_out.items() if is_usable_text(features.table, n, why)]:
+        print_list("Text that could be used", spare)
+        if trains:
+            say("  --use COL makes such a column an input.")
+        else:
+            say("  --use COL lets such a column shape the map; --target COL only shows it there.")
+
+
+def _some(levels: list[str]) -> str:
+    more = len(levels) - _MOST_LEVELS_NAMED
+    named = " | ".join(level[:30] for level in levels[:_MOST_LEVELS_NAMED])
+    return f"{named} and {more:,} more" if more > 0 else named
+
+
+def describe_logarithms(som: SOM) -> None:
+    """Print the columns that are matched by their logarithms, if there are any."""
+    encoding = encoding_of(som)
+    if names := [encoding.column_names[place] for place in encoding.floors]:
+        print_list("Matched by their logarithms", names)
+        say("  Results are in your units, and these columns' means are geometric.")
+        say("  --log none turns that off; --log COL chooses the columns.")
 
 
 def describe_map(model: SOMClustering, features: Features, seconds: float) -> None:
@@ -96,14 +129,21 @@ def describe_clusters(
 
 def _traits(portrait: pl.DataFrame) -> list[str]:
     """Return the two or three features in which a cluster differs most from the others."""
-    traits = []
-    for place, row in enumerate(portrait.drop_nulls().head(3).iter_rows(named=True)):
-        if place and row["separation"] < _NOTABLE:
+    traits: dict[str, str] = {}  # one for each column
+    known = portrait.drop_nulls([name for name in portrait.columns if name != "level"])
+    for row in known.iter_rows(named=True):
+        if len(traits) == 3 or (traits and row["separation"] < _NOTABLE):
             break
         values = [row[key] for key in ("mean", "others_low", "others_high")]
-        mean, low, high = _rounded(values, row["std"])
-        traits.append(f"{row['feature']} {mean} ({low if low == high else f'{low} to {high}'})")
-    return traits
+        if (level := row.get("level")) is None:
+            column = name = row["feature"]
+            mean, low, high = _rounded(values, row["std"])
+        else:
+            column = row["feature"].removesuffix(f"={level}")
+            name = f"{column} {level}"
+            mean, low, high = (f"{share:z.0%}" for share in values)
+        traits.setdefault(column, f"{name} {mean} ({low if low == high else f'{low} to {high}'})")
+    return list(traits.values())
 
 
 def _rounded(values: list[float], deviation: float) -> list[str]:

@@ -13,6 +13,8 @@ from somatlas import SOM, Clustering, HierarchicalSOM
 from somatlas.cli.answers import answers, leaves, rows_remembered
 from somatlas.cli.console import say
 from somatlas.cli.features import Features
+from somatlas.cli.inputs import as_input, encoding_of
+from somatlas.cli.unknown_levels import UnknownLevels
 from somatlas.plot import is_categorical
 from somatlas.tables import FORMULA, GROUPING, Column
 
@@ -31,14 +33,16 @@ def placed_rows(
     `labels` are the neurons of all rows, if they are known already, and `further` are more columns
     for all rows. If most rows lie off the map, that is said on standard error.
     """
-    table, som, names = features.table, getattr(model, "som_", model), [*features.columns.values()]
+    table, som, unknown = features.table, getattr(model, "som_", model), UnknownLevels(features)
+    names = [features.columns.get(name, name) for name in encoding_of(model).column_names]
     start, n_placed, blamed = 0, 0, np.zeros(len(names), np.int64)
     earlier: list[pl.DataFrame] = []  # the end of the batches so far, for lags to reach into
     for batch, typed in zip(table.batches(), table.batches(as_typed=True), strict=True):
-        frame = features.of(batch)
+        frame = features.of(batch, typed)
+        unknown.add(typed)
         joined = pl.concat([*earlier, frame])
         earlier = [joined.tail(count)] if (count := rows_remembered(model)) else []
-        X = _as_input(model, frame)
+        X = as_input(model, frame)
         if isinstance(model, HierarchicalSOM):
             added = leaves(model, X)
         else:
@@ -46,7 +50,7 @@ def placed_rows(
             neurons, distances, off_map, furthest = som.place(X, known)
             added = _places(som, neurons)
             added |= {name: each.predict(X, neurons) for name, each in partitions.items()}
-            added |= {"distance": distances, **answers(model, _as_input(model, joined), neurons)}
+            added |= {"distance": distances, **answers(model, as_input(model, joined), neurons)}
             added |= {name: each[start : start + len(X)] for name, each in (further or {}).items()}
             added["off_map"] = pl.Series(off_map).scatter(np.flatnonzero(neurons < 0), None)
             n_placed += int((neurons >= 0).sum())
@@ -54,6 +58,7 @@ def placed_rows(
         cells = [_with_points(c, typed.cells[c.place]).alias(n) for n, c in table.columns.items()]
         yield pl.DataFrame(cells + _clear_of(list(table.columns), added))
         start += len(X)
+    unknown.warn()
     if 2 * blamed.sum() > n_placed:
         say(
             f"Warning: {blamed.sum():,} of {n_placed:,} rows lie off the map, so their neurons say "
@@ -61,10 +66,6 @@ def placed_rows(
             "Is it in other units?",
             sys.stderr,
         )
-
-
-def _as_input(model: Any, frame: pl.DataFrame) -> Any:
-    return frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
 
 
 def _with_points(column: Column, cells: pl.Series) -> pl.Series:
@@ -89,7 +90,8 @@ def neurons_table(
         else:
             added[f"mean_{name}"] = som.build_map("metric", y=target).ravel()
     prototypes = dict(zip(names, som.codebook_.reshape(n_neurons, -1).T, strict=True))
-    return pl.DataFrame([*_clear_of(names, added), *_clear_of([], prototypes)])
+    prototypes = _with_commonest_levels(prototypes, encoding_of(som))
+    return pl.DataFrame([*_clear_of(list(prototypes), added), *_clear_of([], prototypes)])
 
 
 def clusters_table(
@@ -113,7 +115,21 @@ def clusters_table(
     means = {
         name: [*found.get(name, []), None][: len(numbers)] for name in clustering.som.schema.names
     }
+    means = _with_commonest_levels(means, clustering.som.schema.encoding)
     return pl.DataFrame([*_clear_of(list(means), added), *_clear_of([], means)])
+
+
+def _with_commonest_levels(features: dict[str, Any], encoding: Any) -> dict[str, Any]:
+    """Put a column with each category's commonest level before the shares of its levels."""
+    columns = {}
+    for place, name in enumerate(encoding.column_names):
+        own = {key: features[key] for key in encoding.feature_names[encoding.features_of(place)]}
+        if place in encoding.nominal:
+            shares = np.array(list(own.values()), float)
+            commonest = pl.Series(encoding.levels[place].values).gather(shares.argmax(axis=0))
+            columns[name] = commonest.scatter(np.flatnonzero(np.isnan(shares[0])), None)
+        columns |= own
+    return columns
 
 
 def write_csv(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:

@@ -66,7 +66,7 @@ def decide(columns: list[Column], options: Options, separator: str | None) -> No
 def _kind(column: Column, options: Options) -> str:
     wanted, layouts, counts = column.before.kind, column.layouts, column.counts
     used = is_named(column.name, options.use)
-    if wanted == "number" or not counts:
+    if wanted in ("number", "text") or not counts:
         return wanted or "empty"
     if column.share <= 0.5 and layouts and layouts.likely:
         column.dates = layouts.only(column.before.dates)
