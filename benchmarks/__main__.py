@@ -15,6 +15,7 @@ from benchmarks import (
     footprint,
     gpu,
     layer,
+    mixed,
     pictures,
     projections,
     quality,
@@ -33,6 +34,7 @@ SECTIONS = {
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
         *(sizes.growing, sizes.hierarchy, layer.layer, calls.calls, projections.projections),
         *(defaults.small_maps, defaults.groups, defaults.dirty),
+        *(mixed.categories, mixed.penguins),
         *(scale.memmap, scale.stream, scale.ranks),
         *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper, gpu.gpu_auto),
         *(

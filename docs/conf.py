@@ -35,6 +35,9 @@ figures
 clustering
 monitoring
 fault-detection
+survey
+fields
+cytometry
 command
 scale
 sizes

@@ -23,7 +23,7 @@ from importlib.machinery import PathFinder
 class Finder(PathFinder):
     @classmethod
     def find_spec(cls, name, *args):
-        if name not in ("pandas", "pyarrow", "faiss", "triton"):
+        if name not in ("pandas", "xarray", "anndata", "pyarrow", "faiss", "triton"):
             return super().find_spec(name, *args)
 
 sys.meta_path[sys.meta_path.index(PathFinder)] = Finder

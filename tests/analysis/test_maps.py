@@ -135,3 +135,23 @@ def test_quality(metric, rng):
         del expected["euclidean_quantization_error"]
     assert som.quality(np.r_[X, [[np.nan] * 4]]) == pytest.approx(expected)
     assert np.isfinite(list(som.quality(reference.with_gaps(X, rng)).values())).all()
+
+
+@pytest.mark.parametrize(("shape", "lag"), [((3, 4), 1), ((3, 4), 3), ((51, 50), 1)])
+def test_transitions(shape, lag, rng):
+    X = rng.normal(size=(200, 2))
+    X[50] = np.nan
+    som = SOM(shape).fit(X)
+    expected = np.zeros((shape[0] * shape[1],) * 2, int)
+    for a, b in zip(som.labels_, som.labels_[lag:], strict=False):
+        expected[a, b] += a >= 0 and b >= 0
+    for found in (som.transitions(X, lag), som.transitions(lag=lag)):
+        np.testing.assert_array_equal(found.toarray() if shape[0] > 50 else found, expected)
+    assert som.transitions(X[:2], 5).sum() == 0
+
+
+def test_hits_by_group(rng):
+    X, groups = rng.normal(size=(200, 2)), rng.choice(["b", "a", None], 200)
+    som = SOM((3, 4)).fit(X)
+    expected = np.stack([som.build_map("hit", X[groups == name]) for name in "ab"], axis=2)
+    np.testing.assert_array_equal(som.build_map("hit", groups=groups), expected)

@@ -11,7 +11,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import somatlas
@@ -44,7 +43,7 @@ class Samples(IterableDataset):
         return zip(IMAGES, LABELS, strict=True)
 
 
-AS_ROWS = r"such as an image, pass (.*?\.reshape\(.*?\))"
+AS_ROWS = r"such as an image, pass (.*?)\. If"
 AS_CHUNKS = r"chunks of rows, pass (.*)\.$"
 ALIKE = {
     "list": list(IMAGES),
@@ -72,17 +71,17 @@ def test_items_of_one_shape_may_be_rows_or_chunks(form):
 
 @pytest.mark.parametrize("model", [SOMClassifier(), JITLRegressor(), HierarchicalSOM()], ids=repr)
 def test_a_call_that_needs_one_table_does_not_suggest_chunks(model):
-    for pattern, expected in ((AS_ROWS, FLAT), (AS_CHUNKS, LINES)):
+    for pattern, expected in ((AS_ROWS, IMAGES), (AS_CHUNKS, LINES)):
         assert_array_equal(follow(list(IMAGES), pattern, lambda X: model.fit(X, LABELS)), expected)
 
 
 def test_one_column_frames_two_tables_and_colour_images():
     frames = [pd.DataFrame({"value": column}) for column in FLAT[:, :40].T]
-    assert_array_equal(follow(frames, AS_ROWS), FLAT[:, :40].T)
+    assert_array_equal(follow(frames, AS_ROWS), FLAT[:, :40].T[..., None])
     assert_array_equal(follow(frames, r"one column, pass (.*?\))"), FLAT[:, :40])
     assert_reads_as(follow((TABLE[:45], TABLE[45:]), AS_CHUNKS), TABLE)
     coloured = list(zip(IMAGES.reshape(100, 3, 11, 49), LABELS, strict=True))
-    assert_array_equal(follow(coloured, AS_ROWS), FLAT)
+    assert_array_equal(follow(coloured, AS_ROWS).reshape(100, -1), FLAT)
 
 
 def test_stacking_keeps_masks():
@@ -122,8 +121,12 @@ def test_chunks_can_be_read_again_if_their_iterable_can():
 
 @pytest.mark.parametrize("form", [np.asarray, torch.tensor, np.ndarray.tolist])
 def test_three_dimensions(form):
-    assert_reads_as(follow(form(IMAGES), r"your data: (.*) if each"), FLAT)
-    assert_reads_as(follow(form(IMAGES), r"field, or (.*) if the last"), LINES)
+    assert_reads_as(form(IMAGES), FLAT)
+    image = form(IMAGES[:2])
+    if hasattr(image, "shape"):
+        assert_array_equal(
+            follow(image, r"features, pass (.*)\.$", fit(LINES).map_.predict), LINES[:66]
+        )
 
 
 def test_a_lazy_frame():
@@ -134,20 +137,6 @@ def test_a_lazy_frame():
         som.build_map("metric", y=lazy)
     with pytest.raises(ValueError, match=r"Each chunk of X is a LazyFrame.*chunk\.collect\(\)"):
         fit([lazy, lazy])
-
-
-class AnnData:
-    """As much of anndata's class as matters here."""
-
-    X, shape, obsm = sparse.csr_array(TABLE), TABLE.shape, {"X_pca": TABLE[:, :2]}
-
-    def to_df(self):
-        return pd.DataFrame(self.X.toarray(), columns=list("abc"))
-
-
-def test_annotated_data():
-    assert_reads_as(follow(AnnData(), r"Pass (.*) for its"), TABLE)
-    assert_reads_as(follow(AnnData(), r"one, or (.*) or the like"), TABLE[:, :2])
 
 
 SITES = [1, 2, 30] * 30
@@ -168,15 +157,14 @@ WITH_SITES = {
 
 @pytest.mark.parametrize("form", WITH_SITES)
 def test_categories_are_not_numbers(form):
-    encoded = follow(WITH_SITES[form], r"categories in column 'site'\. Pass (.*) to give")
-    assert fit(encoded).n_features_in_ == 4
-    with pytest.raises(ValueError, match="categories in column 'site'"):
-        fit(Chunks([WITH_SITES[form]]))
+    for X in (WITH_SITES[form], Chunks([WITH_SITES[form]])):
+        assert {str(site) for site in fit(X).prototypes()["site"]} <= {"1", "2", "30"}
 
 
 def test_flags_are_features_and_numbered_categories_are_targets():
     flags = TABLE > 0
     for frame in (pd.DataFrame(flags), pl.DataFrame(flags)):
-        assert_reads_as(frame, flags.astype(float))
+        expected = SOM((2, 2), n_epochs=1, scale="standard").fit(flags.astype(float))
+        assert_allclose(fit(frame).codebook_, expected.codebook_, atol=1e-9)
     som, ratings = fit(TABLE), pd.Series(pd.Categorical(SITES))
     assert_array_equal(som.build_map("metric", y=ratings), som.build_map("metric", y=SITES))

@@ -130,9 +130,9 @@ def with_cell(value, dtype=float):
         (np.r_[[[np.nan] * 3], with_cell(np.inf)], "infinity.*row 8"),
         (with_cell("7", object), "text.*column 2"),
         ([[1, "x", 3]], "text.*column 1\\."),
-        (pd.DataFrame(X, columns=NAMES).assign(b="x"), "text.*'b'"),
+        (pd.DataFrame(X, columns=NAMES).assign(b="0.5"), "text.*'b'"),
         (pd.DataFrame(X, columns=NAMES).assign(b=pd.Timestamp("2020")), "date.*'b'"),
-        (pl.DataFrame(X, schema=NAMES).with_columns(c=pl.lit("x")), "text.*'c'"),
+        (pl.DataFrame(X, schema=NAMES).with_columns(c=pl.lit("0.5")), "text.*'c'"),
         (sparse.csr_array(X), "Sparse.*toarray"),
         (torch.tensor(X).to_sparse(), "Sparse"),
         (X + 1j, "Complex"),
@@ -152,8 +152,9 @@ def test_bad_tables(table, message, metric):
 
 
 def test_nothing_to_learn():
+    only_first = np.r_[1.0, np.full(len(X) - 1, np.nan)]
     with pytest.raises(ValueError, match="only missing values in column 'b'"):
-        SOM().fit(pd.DataFrame(X, columns=NAMES).assign(b=np.nan))
+        SOM().fit(pd.DataFrame(X, columns=NAMES).assign(b=only_first), None, np.isnan(only_first))
     with pytest.raises(ValueError, match="no row to train on"):
         SOM().fit(X * np.nan)
     with pytest.raises(ValueError, match="no row to train on"):

@@ -24,6 +24,10 @@ GAPPED[5000::7, 2] = GAPPED[5000::90] = np.nan  # on one rank only
 DIRTY = X.copy()
 DIRTY[[3, 1499, 1500, 4000], [0, 1, 2, 3]] = -9999, 1e30, 5000, -9999
 FAR = make_blobs(6000, 16, centers=12, shuffle=False, random_state=3)[0]
+MIXED = pd.DataFrame(np.exp(X[:, :2] / 3), columns=["a", "b"]).assign(
+    kind=np.array(list("vwxyz")).repeat(1200),
+    late=np.where(np.arange(6000) > 4000, X[:, 2], np.nan),
+)
 WEIGHTS = np.r_[np.ones(1500), np.arange(4500) % 4 / 2]
 FIXED = {"shape": (7, 9), "n_epochs": 5}
 
@@ -46,6 +50,8 @@ CASES = {
     "gross outliers": (DIRTY, 1500, {"scale": "minmax"}, None),
     "a shard of outliers": (DIRTY[3:], 1, {}, None),
     "mixed units": (pd.DataFrame(X * [1, 1, 1, 1, 1, 500], columns=list("abcdef")), 0, {}, None),
+    "categories": (MIXED, 1500, FIXED | {"log": ["a"], "layers": {"one": ["kind"]}}, None),
+    "categories, empty": (MIXED, 0, FIXED, None),
     "small map": (FAR, 1500, {"shape": (3, 4)}, None),
 }
 

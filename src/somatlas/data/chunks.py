@@ -60,7 +60,7 @@ def is_stream(X: Any) -> bool:
     """Return whether `X` yields chunks of a table, rather than being one."""
     if isinstance(X, Sequence):  # a list of rows is a table, and so is a list of lists
         first = X[0] if len(X) else None
-        return len(_shape(first)) == 2 or hasattr(type(first), "collect_schema")  # a LazyFrame
+        return len(_shape(first)) >= 2 or hasattr(type(first), "collect_schema")  # a LazyFrame
     whole = hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, Mapping | Set)
     return not whole and isinstance(X, Iterable)
 
@@ -128,10 +128,9 @@ def _ambiguous(X: Any, first: Any, name: str, chunks_allowed: bool) -> ValueErro
     advice = f"If each is one row, such as an image, pass {stacked}."
     if shape[1:] == (1,):
         advice += f" If each is one column, pass {_joined('hstack', X, table, name, paired)}."
-    if len(shape) == 2:
-        joined = _joined("concatenate", X, table, name, paired)
-        whole = f"somatlas.Chunks({name})" if chunks_allowed else joined
-        advice += f" If they are chunks of rows, pass {whole}."
+    joined = _joined("concatenate", X, table, name, paired)
+    whole = f"somatlas.Chunks({name})" if chunks_allowed else joined
+    advice += f" If they are chunks of rows, pass {whole}."
     return ValueError(f"{name} is not one table: it holds items of shape {shape}. {advice}")
 
 

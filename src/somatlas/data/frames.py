@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -11,8 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from somatlas.data.levels import Levels, pandas_levels, polars_levels
+from somatlas.resources import ordered_map, own_threads
 
 COMPLEX = "Complex data not supported. Pass the real and imaginary parts as separate columns."
+
+_THREADS_FROM_ROWS = 50_000
 
 Coded = tuple[NDArray[Any], dict[int, Levels]]
 
@@ -35,10 +38,13 @@ def from_arrow(X: Any) -> Any:
     polars = import_module("polars")
     frame = polars.from_arrow(X)
     for place, column in enumerate(X.columns):
-        if getattr(column.type, "ordered", False) and frame.dtypes[place] == polars.Categorical:
+        if hasattr(column.type, "ordered"):  # Polars drops the order, and categories of numbers
             whole = column.combine_chunks() if hasattr(column, "chunks") else column
-            in_order = polars.Enum(whole.dictionary.to_pylist())
-            frame.replace_column(place, frame.to_series(place).cast(in_order))
+            levels = polars.Enum(polars.from_arrow(whole.dictionary).cast(polars.String))
+            own = frame.to_series(place).cast(polars.String)
+            frame.replace_column(
+                place, own.cast(levels if column.type.ordered else polars.Categorical)
+            )
     return frame
 
 
@@ -54,11 +60,12 @@ def from_pandas(X: Any, name: str, numbers_only: bool) -> Coded:
     numeric = sum(dtype.kind in "fiu" for dtype in plain) + len(doubtful) == len(dtypes)
     dtype = np.result_type(np.float32, *set(plain)) if numeric else np.dtype(np.float64)
     values, levels, refused = np.empty(X.shape, dtype, order="F"), {}, []
-    for i, (label, column) in enumerate(X.items()):
-        if not numbers_only and (found := pandas_levels(column)):
+    columns = [column for _, column in X.items()]
+    for i, (column, found) in enumerate(_with_levels(columns, pandas_levels, numbers_only)):
+        if found:
             levels[i], values[:, i] = found
         elif column.dtype.kind not in "fiub" and holds_text(column.dropna().array):
-            refused.append(label)
+            refused.append(column.name)
         else:
             values = values if i not in doubtful else values.astype(np.float64, copy=False)
             values[:, i] = column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -72,15 +79,23 @@ def from_polars(X: Any, name: str, numbers_only: bool) -> Coded:
     if all(dtype.is_float() for dtype in dtypes):
         return X.to_numpy(), {}
     values, levels, refused = np.empty(X.shape, order="F"), {}, []
-    for i, (column, dtype) in enumerate(zip(X, dtypes, strict=True)):
-        if not numbers_only and (found := polars_levels(column)):
+    for i, (column, found) in enumerate(_with_levels(X.get_columns(), polars_levels, numbers_only)):
+        if found:
             levels[i], values[:, i] = found
-        elif dtype.is_numeric() or dtype in (polars.Boolean, polars.Null):
+        elif column.dtype.is_numeric() or column.dtype in (polars.Boolean, polars.Null):
             values[:, i] = column.alias("").cast(polars.Float64).to_numpy()
         else:
             refused.append(column.name)
     _refuse(name, refused, numbers_only)
     return values, levels
+
+
+def _with_levels(columns: list[Any], read: Callable[[Any], Any], skip: bool) -> list[Any]:
+    """Return each column with what `read` finds in it. Long columns are shared among threads."""
+    if skip or not columns or len(columns[0]) < _THREADS_FROM_ROWS:
+        return [(column, None if skip else read(column)) for column in columns]
+    with own_threads():
+        return list(zip(columns, ordered_map(read, columns), strict=True))
 
 
 def holds_text(column: Any) -> bool:
