@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 METRICS = ["euclidean", "manhattan", "cosine", "chebyshev"]
+OTHER_METRICS = ["correlation", "braycurtis", "tanimoto"]
 KERNELS = ["gaussian", "mexican_hat", "bubble", "triangle"]
 LAYOUTS = list(itertools.product(["rectangular", "hexagonal"], [False, True]))
 # Standard normal draws, made hard for float32.
@@ -58,6 +59,13 @@ def distance(x, w, metric, weights):
         return (v * abs(x - w)).sum() * weights.sum() / v.sum()
     if metric == "chebyshev":
         return (v * abs(x - w)).max()
+    if metric == "braycurtis":
+        return (v * abs(x - w)).sum() / ((v * (x + w)).sum() or 1)
+    if metric == "tanimoto":
+        union = (v * (x * x + w * w - x * w)).sum()
+        return 1 - (v * x * w).sum() / union if union else 0.0
+    if metric == "correlation":
+        x, w = ((a - np.average(a, weights=v)) * (np.ptp(a) > 0) for a in (x, w))
     if not x.any():
         return np.nan
     return (
@@ -69,6 +77,16 @@ def distances(X, W, metric="euclidean", weights=None):
     X, W = np.asarray(X, float), np.asarray(W, float).reshape(-1, np.shape(X)[1])
     weights = np.ones(X.shape[1]) if weights is None else np.asarray(weights, float)
     return np.array([[distance(x, w, metric, weights) for w in W] for x in X])
+
+
+def chi_distances(X, errors, W):
+    """The root of chi-square, over the share of the values that count."""
+    terms = ((X[:, None] - W.reshape(-1, X.shape[1])) / errors[:, None]) ** 2
+    counted = np.isfinite(X) & np.isfinite(errors)
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(
+            np.where(counted[:, None], terms, 0).sum(axis=2) / counted.mean(axis=1)[:, None]
+        )
 
 
 def best_two(D):

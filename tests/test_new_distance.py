@@ -82,5 +82,5 @@ def test_a_cost_below_zero_is_refused():
         def cost(self, rows, prototypes, gaps=True):
             return -(rows * prototypes).sum(dim=-1)
 
-    with pytest.raises(ValueError, match=r"Product\.cost returned NaN or less than 0"):
+    with pytest.raises(ValueError, match="The metric returned NaN or less than 0"):
         SOM(metric=Product).fit(X)

@@ -110,6 +110,8 @@ SEARCH = CompiledCode(
     "somatlas.search.cpu.match_kernel",
     "somatlas.search.cpu.sums_kernel",
 )
+SPARSE = CompiledCode("somatlas.search.cpu.sparse_kernel")
+WARPING = CompiledCode("somatlas.search.cpu.warping_kernel")
 ONLINE = CompiledCode("somatlas.training.online_kernel")
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from somatlas.data.devices import CPU, Work, as_tensor
+from somatlas.data.error_bars import with_errors
 from somatlas.data.gross_outliers import limits_beyond, no_limits
 from somatlas.data.preparation import prepared_for
 from somatlas.data.rows import Rows
@@ -150,15 +151,15 @@ class FittedMap:
         Returns
         -------
         Bounds
-            Each feature's `low` and `high` end. A direction is never out of range.
+            Each feature's `low` and `high` end. Only the distances between points have one.
         """
-        if self.distance.directional:
+        if self.distance.directional or not self.distance.of_points:
             return no_limits(self.schema.n_features)
         return self.fences or limits_beyond(self.stats.bounds)
 
     @contextmanager
     def searching(
-        self, X: Any, sample_weight: Any = None, among: Tensor | None = None
+        self, X: Any, sample_weight: Any = None, among: Tensor | None = None, errors: Any = None
     ) -> Iterator[tuple[Search, Rows]]:
         """Yield a search of the codebook as it is now, and the checked rows to search for.
 
@@ -169,6 +170,7 @@ class FittedMap:
         X : table of shape (n, d)
         sample_weight : array of shape (n,), optional
         among : Tensor of shape (m, d), optional
+        errors : table of shape (n, d), optional
 
         Returns
         -------
@@ -178,7 +180,7 @@ class FittedMap:
         work = Work(grid.n_neurons) if self.search_backend == "auto" else None
         rows = open_rows(self.schema.encode(read_input(X)), self.device, sample_weight, work)
         distance = self.distance.to(rows.device)
-        rows = prepared_for(distance, rows)
+        rows = prepared_for(distance, with_errors(rows, errors, distance.scaling.unit))
         search = choose_search(self.search_backend, distance, rows, len(rows) * grid.n_neurons)
         with own_threads():
             points = self.prototypes(rows.device) if among is None else among.to(rows.device)

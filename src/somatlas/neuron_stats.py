@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -44,6 +44,14 @@ class NeuronStats:
         scatter = None if self.scatter is None else self.scatter.to(device)
         counts = None if self.counts is None else self.counts.to(device)
         return NeuronStats(*sums, self.bounds.to(device), scatter, counts)
+
+    def by_rows(self) -> NeuronStats:
+        """Return the same means and variances, with the weight of the rows behind each value."""
+        factors = (self.hits[:, None] / self.weights).nan_to_num_(0.0, 0.0, 0.0)
+        scatter = None if self.scatter is None else self.scatter * factors
+        return replace(
+            self, values=self.values * factors, weights=self.weights * factors, scatter=scatter
+        )
 
     def faded(self, share: float) -> NeuronStats:
         """Return the statistics with only a `share` of their weight."""

@@ -158,6 +158,10 @@ class SOMLayer(torch.nn.Module):
         self._params = {name: given.get(name, usual) for name, usual in SOM().get_params().items()}
         self._schema = Schema.unnamed(self.n_features, feature_weights)
         self._settings = Settings.parse(self._params, self._schema.encoding)
+        if (distance := self._settings.distance).aligns:
+            raise ValueError(
+                f"SOMLayer compares feature with feature, so it has no metric={distance.name!r}."
+            )
         assert self._settings.grid is not None
         self.grid = self._settings.grid
         self._chosen_sigma: float | None = None  # by the data of a fitted map
@@ -203,7 +207,8 @@ class SOMLayer(torch.nn.Module):
         grid, scaling, stats = fitted.grid, fitted.schema.scaling, fitted.stats
         given |= {"shape": grid.shape, "topology": grid.topology, "pbc": grid.pbc}
         kind = type(fitted.distance)
-        given["metric"] = kind.name if kind in DISTANCES.values() else kind
+        if kind in DISTANCES.values():
+            given["metric"] = kind.name
         given["callback"] = None  # it belongs to the fit that is over, and might not pickle
         own = {name: given[name] for name in _OF_THE_MAP}
         layer = cls(
@@ -362,7 +367,7 @@ class SOMLayer(torch.nn.Module):
 
     def _distance(self, state: dict[str, Any]) -> Distance:
         scaling = Scaling(state["feature_weights"], state["origin"], state["unit"])
-        return self._settings.distance(scaling)
+        return self._settings.distance.with_scaling(scaling)
 
     def _start(self, distance: Distance, values: Tensor, together: bool) -> bool:
         """Lay the codebook on the principal plane of all ranks' rows; False if there are none."""

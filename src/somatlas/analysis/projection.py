@@ -37,7 +37,7 @@ def _distances(search: Search, chunk: Chunk, neurons: Tensor) -> Tensor:
     """Measure afresh, to be the same to the last bit whichever search found the `neurons`."""
     distance, costs = (
         search.distance,
-        search.costs(chunk.values, chunk.gaps, neurons[:, None])[:, 0],
+        search.costs_of(chunk, neurons[:, None])[:, 0],
     )
     return distance.finish(costs, distance.scaling.coverage(chunk.values) if chunk.gaps else None)
 
@@ -54,7 +54,7 @@ def all_distances(search: Search, rows: Rows) -> Tensor:
 
     def measure(chunk: Chunk) -> Tensor:
         coverage = distance.scaling.coverage(chunk.values)[:, None] if chunk.gaps else None
-        return distance.finish(search.costs(chunk.values, chunk.gaps), coverage)
+        return distance.finish(search.costs_of(chunk), coverage)
 
     return rows.gather(measure, (n_neurons,), size=max(scratch_cells(rows.device) // n_neurons, 1))
 
@@ -100,7 +100,7 @@ def embed(search: Search, rows: Rows) -> Tensor:
     def place(chunk: Chunk, matches: Matches) -> Tensor:
         best, values = matches.best, chunk.values
         coverage = distance.scaling.coverage(values)[:, None] if chunk.gaps else None
-        far = distance.finish(search.costs(values, chunk.gaps, neighbors[best]), coverage)
+        far = distance.finish(search.costs_of(chunk, neighbors[best]), coverage)
         spans = whole_spans[best]
         if chunk.gaps:
             own = distance.normalize(prototypes[best].masked_fill_(values.isnan(), torch.nan))

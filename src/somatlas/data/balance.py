@@ -7,24 +7,24 @@ import torch
 
 from somatlas.data.layers import layer_factors
 from somatlas.data.schema import Schema
-from somatlas.distances import SQUARED_FORMS, Distance, Scaling
+from somatlas.distances import Distance, Scaling
 from somatlas.grid import Floats
 
 
 def balanced(
-    schema: Schema, scaling: Scaling, spreads: Floats, kind: type[Distance], scale: str | None
+    schema: Schema, scaling: Scaling, spreads: Floats, kind: Distance, scale: str | None
 ) -> Scaling:
     """Return the `scaling` that `scale` gave the features, with categories and layers evened out.
 
     `spreads` are the features' standard deviations.
     """
-    encoding, power = schema.encoding, 2 if kind.form in SQUARED_FORMS else 1
+    encoding, power = schema.encoding, kind.power
     weights, unit = scaling.weights.cpu().numpy().copy(), scaling.unit.cpu().numpy().copy()
     # Two levels differ in two features, so a category varies like one number with half the sum.
     deviations = np.sqrt(np.add.reduceat(spreads**2, encoding.starts))
     deviations[encoding.nominal] /= np.sqrt(2)
     column_units = unit[encoding.starts]
-    for column, levels in encoding.levels.items():
+    for column, levels in encoding.levels.items() if scale or kind.of_points else ():
         if scale != "minmax" and not (scale is None and levels.is_flag):
             column_units[column] = deviations[column] or 1.0
         own = column_units[column]

@@ -69,6 +69,11 @@ class Encoding:
         """Each feature's column."""
         return np.arange(self.n_columns).repeat(self.widths)
 
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row's features."""
+        return self.field.shape if self.field else (int(self.widths.sum()),)
+
     @cached_property
     def categorical(self) -> NDArray[np.bool_]:
         """Which features are of categories."""

@@ -10,12 +10,13 @@ from torch import Tensor
 from somatlas.data.balance import balanced
 from somatlas.data.devices import CPU
 from somatlas.data.encoding import Encoding
+from somatlas.data.error_bars import relative_errors
 from somatlas.data.gross_outliers import data_limits, no_limits
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
 from somatlas.data.spreads import FAR_APART, column_spreads, imbalance
 from somatlas.data.statistics import Bounds, Scan, fit_scale, moments, scan
-from somatlas.distances import Distance, Scaling
+from somatlas.distances import Distance, Form, Scaling
 from somatlas.grid import Indices
 
 _MOST_LEFT_OUT = 0.25  # of the rows. If more have a gross outlier, only those cells are left out
@@ -34,10 +35,11 @@ class TrainingData:
 
 
 def learn_scaling(
-    rows: Rows, schema: Schema, kind: type[Distance], scale: str | None, drop_outliers: bool
+    rows: Rows, schema: Schema, kind: Distance, scale: str | None, drop_outliers: bool
 ) -> TrainingData:
     """Fit the `scale` of an unscaled `schema` to `rows`, and prepare them for a distance."""
-    unscaled = kind(schema.scaling.to(rows.device))
+    unscaled = kind.with_scaling(schema.scaling.to(rows.device))
+    rows, drop_outliers = checked_for(kind, rows), drop_outliers and kind.of_points
     weights = unscaled.scaling.weights
     found = scan(rows.resident(), weights > 0)
     _require_rows(found.rows)
@@ -55,8 +57,13 @@ def learn_scaling(
             scaling = balanced(
                 schema, scaling, (spreads * found.bounds.varies).cpu().numpy(), kind, scale
             )
-        distance, schema = kind(scaling), Schema(scaling.to(CPU), schema.encoding, scale)
+        distance, schema = (
+            kind.with_scaling(scaling),
+            Schema(scaling.to(CPU), schema.encoding, scale),
+        )
         data = TrainingData(found.rows, schema, distance, found.bounds, found.outside, found.fences)
+        if rows.errors is not None:
+            data = replace(data, rows=relative_errors(data.rows, scaling.unit))
         if kind.directional:
             prepared = apply_scaling(found.rows, schema, distance)
             data = replace(data, rows=prepared.rows, bounds=prepared.bounds)
@@ -74,14 +81,22 @@ def apply_scaling(
     """Prepare `rows` under a known scaling. Gross outliers are judged by any range `seen`."""
     deciding = distance.scaling.weights > 0
     found = scan(prepared_for(distance, rows).resident(), deciding)
-    if drop_outliers and found.rows.count.active:
+    if drop_outliers and distance.of_points and found.rows.count.active:
         found = _without_gross_outliers(found, deciding, seen)
     return TrainingData(found.rows, schema, distance, found.bounds, found.outside, found.fences)
 
 
 def prepared_for(distance: Distance, rows: Rows) -> Rows:
     """Return `rows` as the cost of `distance` takes them."""
+    rows = checked_for(distance, rows)
     return rows.changed(prepare=distance.prepare_rows) if distance.directional else rows
+
+
+def checked_for(distance: Distance, rows: Rows) -> Rows:
+    """Return `rows` that refuse, as they are read, what has no meaning under the `distance`."""
+    if rows.errors is not None and distance.form != Form.SQUARES:
+        raise ValueError(f"errors= needs metric='euclidean', not {distance.name!r}.")
+    return rows.changed(amounts_for=distance.name) if distance.needs_amounts else rows
 
 
 def _without_gross_outliers(found: Scan, deciding: Tensor, seen: Bounds | None = None) -> Scan:
@@ -98,9 +113,9 @@ def _without_gross_outliers(found: Scan, deciding: Tensor, seen: Bounds | None =
     return scan(masked, deciding)._replace(outside=clean.outside, fences=no_limits(len(deciding)))
 
 
-def _scale_by_form(encoding: Encoding, kind: type[Distance]) -> str | None:
+def _scale_by_form(encoding: Encoding, kind: Distance) -> str | None:
     """Return what "auto" comes to, or "auto" again where the columns' spreads have to decide."""
-    if kind.directional:  # centring would change every direction
+    if not kind.scaled_by_default:
         return None
     if encoding.levels:
         return "standard"

@@ -28,14 +28,18 @@ class Chunk(NamedTuple):
     values: Tensor  # NaN marks a missing value
     weights: Tensor | None  # one for each row
     gaps: bool  # False promises that there is no NaN
+    # With error bars: what each scaled difference is multiplied by, in float64; 0 for a gap.
+    precisions: Tensor | None = None
 
     def weighted_values(self) -> tuple[Tensor, Tensor]:
         """Return the values and their float64 weights. A missing value is a 0 of weight 0.
 
-        Without gaps, one column of weights serves all the features.
+        Without gaps or error bars, one column of weights serves all the features.
         """
         values, weights = self.values, self.weights
         weights = values.new_ones(len(values), dtype=torch.float64) if weights is None else weights
+        if self.precisions is not None:
+            return values.nan_to_num(0.0), self.precisions.square() * weights[:, None]
         if not self.gaps:
             return values, weights[:, None]
         return values.nan_to_num(0.0), ~values.isnan() * weights[:, None]
@@ -46,6 +50,13 @@ class Chunk(NamedTuple):
             return self
         values = prepare(self.values)
         return self._replace(values=values, gaps=self.gaps or bool(values[:, 0].isnan().any()))
+
+
+class ErrorBars(NamedTuple):
+    """The standard deviation of each value of a table."""
+
+    deviations: NDArray[Any]
+    unit: Tensor  # a value's precision is this over its deviation
 
 
 class Count(NamedTuple):
@@ -95,6 +106,8 @@ class Rows(ABC):
     gaps: bool | None  # None until scanned: each chunk is then checked as it is read
     prepare: Transform | None  # what the distance does to each chunk
     hide: Transform | None  # says which cells are to be read as gaps
+    errors: ErrorBars | None = None
+    amounts_for: str | None = None  # the name of a distance that refuses negative values
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -110,7 +123,7 @@ class Rows(ABC):
 
     @abstractmethod
     def changed(self, **fields: Any) -> Self:
-        """Return the same rows with other `gaps`, `prepare`, `hide` or `weights`."""
+        """Return the same rows with other `gaps`, `prepare`, `hide`, `weights` or the like."""
 
     @abstractmethod
     def without(self, lost: Indices, weigh: Callable[[Rows], Floats | None]) -> Rows:
@@ -149,6 +162,11 @@ class Rows(ABC):
             for total, part in zip(totals, term, strict=True):
                 total.add_(part)
         return list(totals)
+
+    @property
+    def sparse_chunk(self) -> int | None:
+        """If chunks are `SparseChunk`s, how many rows suit a task that does not make them dense."""
+        return None
 
     @property
     def local_share(self) -> float:

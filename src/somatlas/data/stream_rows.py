@@ -33,6 +33,7 @@ class StreamRows(Rows):
     # These replace a block's weights in turn, by its content: a loader may shuffle on every pass.
     weighers: tuple[Callable[[Rows], Floats | None], ...] = ()
     n_lost: int = 0  # how many rows they give weight 0
+    amounts_for: str | None = None
 
     def __len__(self) -> int:
         """Return the number of rows, or of those read so far if no pass has ended."""
@@ -110,7 +111,9 @@ class StreamRows(Rows):
 
     def _block(self, values: Values, weights: Floats | None, start: int = 0) -> TableRows:
         table, reading = self.table.with_block(values), (self.prepare, self.gaps, self.hide)
-        block = TableRows(table, self.device, weights, *reading, start=start)
+        block = TableRows(
+            table, self.device, weights, *reading, start=start, amounts_for=self.amounts_for
+        )
         for weigh in self.weighers:
             block = replace(block, weights=weigh(block))
         return block

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from somatlas.data.devices import CPU, as_tensor, spare_bytes
 from somatlas.data.encoding import Features
-from somatlas.data.rows import Chunk, Count, Rows, Shape, Transform
+from somatlas.data.rows import Chunk, Count, ErrorBars, Rows, Shape, Transform
 from somatlas.data.table import Table, working_dtype
 from somatlas.grid import Floats, Indices
 
@@ -33,6 +33,8 @@ class TableRows(Rows):
     hide: Transform | None = None
     selection: Indices | None = None
     start: int = 0  # the first row's number, in a block of a stream
+    errors: ErrorBars | None = None
+    amounts_for: str | None = None
 
     def __len__(self) -> int:
         return len(self.table.values if self.selection is None else self.selection)
@@ -90,14 +92,22 @@ class TableRows(Rows):
         return _fill(result, self, task, size)
 
     def read(self, span: slice) -> Chunk:
-        values = self._fetch(span if self.selection is None else self.selection[span])
+        index = span if self.selection is None else self.selection[span]
+        values, precisions = self._fetch(index), None
         weights = None if self.weights is None else as_tensor(self.weights[span], self.device)
         if self.start:
             span = slice(self.start + span.start, self.start + span.stop)
+        if self.errors is not None:
+            deviations = as_tensor(self.errors.deviations[index], self.device)
+            precisions = (self.errors.unit.to(self.device) / deviations).contiguous()
+            if self.gaps is not False and not precisions.min() > 0:
+                values = values.where(precisions > 0, torch.nan)
         gaps = self._inspect(values, span) if self.gaps is None else self.gaps
         if self.hide is not None:
             values, gaps = values.masked_fill(self.hide(values), torch.nan), True
-        return Chunk(span, values, weights, gaps).prepared(self.prepare)
+        if precisions is not None and gaps:
+            precisions.masked_fill_(values.isnan(), 0)
+        return Chunk(span, values, weights, gaps, precisions).prepared(self.prepare)
 
     def column(self, feature: int) -> Floats:
         own = self.table.values[slice(None) if self.selection is None else self.selection, feature]
@@ -120,9 +130,7 @@ class TableRows(Rows):
 
     def _select(self, index: Indices, weights: Floats | None) -> TableRows:
         index = index if self.selection is None else self.selection[index]
-        return TableRows(
-            self.table, self.device, weights, self.prepare, self.gaps, self.hide, index
-        )
+        return replace(self, weights=weights, selection=index, start=0)
 
     def _fetch(self, index: slice | Indices) -> Tensor:
         values = self.table.values
@@ -141,6 +149,13 @@ class TableRows(Rows):
 
     def _inspect(self, values: Tensor, span: slice) -> bool:
         """Refuse infinity, and return whether any value is missing."""
+        if self.amounts_for and (values < 0).any():
+            row, column = (values < 0).nonzero()[0].tolist()
+            raise ValueError(
+                f"metric={self.amounts_for!r} needs amounts that are not negative, but X has "
+                f"{values[row, column].item():g} in row {span.start + row}, "
+                f"{self.table.column_name(column)}."
+            )
         if values.dtype == torch.float32 and math.isfinite(values.sum().item()):
             return False
         low, high = (bound.item() for bound in values.aminmax())

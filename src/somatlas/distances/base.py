@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from enum import IntEnum
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -13,20 +16,28 @@ from somatlas.distances.scaling import Scaling
 
 
 class Form(IntEnum):
-    """The costs that have fast searches. Each is of the differences ``(x - w) * gain``."""
+    """The costs that have fast searches. The first four are norms of ``(x - w) * gain``."""
 
     SQUARES = 0  # the sum of their squares
     ABSOLUTES = 1  # the sum of their absolute values
     CHORD = 2  # as SQUARES, with x and w at unit length over the features that x has
     LARGEST = 3  # the largest absolute value
+    CENTRED_CHORD = 4  # as CHORD, with x and w also centred over the features that x has
+    ABSOLUTES_OVER_TOTAL = 5  # ABSOLUTES over ``sum((x + w) * gain)``
+    SQUARES_OVER_UNION = 6  # SQUARES over itself plus ``sum(x * w * gain^2)``
+    WARPED = 7  # SQUARES along the best warping path
 
     @property
     def norm(self) -> float:
-        """The p of the p-norm that orders neurons as this cost does."""
-        return (2.0, 1.0, 2.0, torch.inf)[self]
+        """The p of the p-norm that this cost is built on."""
+        return {Form.ABSOLUTES: 1.0, Form.ABSOLUTES_OVER_TOTAL: 1.0, Form.LARGEST: torch.inf}.get(
+            self, 2.0
+        )
 
 
+NORM_FORMS = (Form.SQUARES, Form.ABSOLUTES, Form.CHORD, Form.LARGEST)  # every back end has these
 SQUARED_FORMS = (Form.SQUARES, Form.CHORD)  # a matrix product can score these
+SPARSE_FORMS = (*SQUARED_FORMS, Form.SQUARES_OVER_UNION)  # a row's stored values can score these
 
 
 class Distance(ABC):
@@ -42,10 +53,41 @@ class Distance(ABC):
     additive: ClassVar[bool] = False  # whether `cost` sums over features, so that gaps lower it
     directional: ClassVar[bool] = False  # whether `prepare_rows` discards a row's length
     obeys_triangle_inequality: ClassVar[bool] = False
+    # Whether rows that are near under this distance are near as prepared, scaled points too. An
+    # analysis may then use the points' Euclidean geometry.
+    of_points: ClassVar[bool] = False
+    scaled_by_default: ClassVar[bool] = True  # whether scale="auto" may standardise the columns
+    needs_amounts: ClassVar[bool] = False  # whether negative values are refused
+    aligns: ClassVar[bool] = False  # whether a row's value may be averaged into another feature
 
     def __init__(self, scaling: Scaling) -> None:
         self.scaling = scaling
-        self.gain = scaling.gain if self.form in SQUARED_FORMS else scaling.weights / scaling.unit
+        self.gain = scaling.gain if self.power == 2 else scaling.weights / scaling.unit
+
+    @classmethod
+    def configured(cls, params: Mapping[str, Any], row_shape: tuple[int, ...]) -> Self:
+        """Return the unscaled distance with the user's `metric_params`, for rows of this shape."""
+        if params:
+            raise ValueError(
+                f"metric={cls.name!r} takes no metric_params, got {next(iter(params))!r}."
+            )
+        return cls(Scaling.of_ones(math.prod(row_shape)))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The arguments of `configured` that give this distance again."""
+        return {}
+
+    @property
+    def power(self) -> int:
+        """2 if a feature's weight multiplies a square, and otherwise 1."""
+        return 2 if self.form is not None and self.form.norm == 2 else 1
+
+    def with_scaling(self, scaling: Scaling) -> Self:
+        """Return the same distance under another `scaling`."""
+        other = copy.copy(self)
+        Distance.__init__(other, scaling)
+        return other
 
     @abstractmethod
     def cost(self, rows: Tensor, prototypes: Tensor, gaps: bool = True) -> Tensor:
@@ -96,11 +138,11 @@ class Distance(ABC):
 
     def pairwise(self, rows: Tensor) -> Tensor:
         """Return a table that ranks all pairs of prepared, complete `rows` as the distance does."""
-        if self.form is None:
+        if self.form not in (*NORM_FORMS, Form.CENTRED_CHORD):
             return torch.stack([self.cost(row, rows, gaps=False) for row in rows])
         points = (rows - rows.mean(dim=0)).mul_(self.gain)
-        return torch.cdist(points, points, p=self.form.norm)
+        return torch.cdist(points, points, p=(self.form or Form.SQUARES).norm)
 
     def to(self, device: torch.device) -> Self:
         """Return the same distance for tensors on `device`."""
-        return self if device == self.gain.device else type(self)(self.scaling.to(device))
+        return self if device == self.gain.device else self.with_scaling(self.scaling.to(device))

@@ -9,7 +9,7 @@ class Chebyshev(Distance):
     """``max(weight * |x - w|)``."""
 
     name, form = "chebyshev", Form.LARGEST
-    obeys_triangle_inequality = True
+    obeys_triangle_inequality = of_points = True
 
     def cost(self, rows: Tensor, prototypes: Tensor, gaps: bool = True) -> Tensor:
         """Return the distance itself."""

@@ -12,15 +12,20 @@ class Cosine(Distance):
     """``1 - cos`` of the angle between x and w, seen from the scaling's origin."""
 
     name, form = "cosine", Form.CHORD
-    directional = True
+    directional = of_points = True
+    scaled_by_default = False  # centring would change every direction
 
     def cost(self, rows: Tensor, prototypes: Tensor, gaps: bool = True) -> Tensor:
         """Return the squared chord, ``2 - 2 cos``, over the features that each row has."""
-        prototypes = self.normalize(prototypes * ~rows.isnan() if gaps else prototypes)
+        prototypes = self.over_present(rows, prototypes) if gaps else self.normalize(prototypes)
         chord = self.differences(rows, prototypes, gaps).square_().sum(dim=-1)
         chord.masked_fill_(chord < PARALLEL, 0.0)
         # A prototype without a direction is at right angles to every row.
         return torch.where(self.scaling.length(prototypes)[..., 0] > 0, chord, 2.0)
+
+    def over_present(self, rows: Tensor, prototypes: Tensor) -> Tensor:
+        """Return the prototypes as they are matched to rows with gaps."""
+        return self.normalize(prototypes * ~rows.isnan())
 
     def from_cost(self, cost: Tensor) -> Tensor:
         """Return half the squared chord."""
@@ -40,8 +45,7 @@ class Cosine(Distance):
         centred = rows.to(torch.float64, copy=True)
         if not centred.is_cpu or self.scaling.origin.any():
             centred -= self.scaling.origin
-        length = self.scaling.length(centred)
-        return centred.mul_(torch.where(length > 0, length.reciprocal(), torch.nan))
+        return self._at_unit_length(centred)
 
     def prepare_codebook(self, codebook: Tensor) -> Tensor:
         """Return prototypes at unit length from the origin."""
@@ -54,3 +58,7 @@ class Cosine(Distance):
             wanted = self.scaling.length(rows - self.scaling.origin)
             prototypes = prototypes * (wanted / own.where(own > 0, 1.0))
         return prototypes + self.scaling.origin
+
+    def _at_unit_length(self, rows: Tensor) -> Tensor:
+        length = self.scaling.length(rows)
+        return rows.mul_(torch.where(length > 0, length.reciprocal(), torch.nan))

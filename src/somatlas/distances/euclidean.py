@@ -9,7 +9,7 @@ class Euclidean(Distance):
     """``sqrt(sum(weight * (x - w)^2))``."""
 
     name, form = "euclidean", Form.SQUARES
-    additive = obeys_triangle_inequality = True
+    additive = obeys_triangle_inequality = of_points = True
 
     def cost(self, rows: Tensor, prototypes: Tensor, gaps: bool = True) -> Tensor:
         """Return the sum of squares."""

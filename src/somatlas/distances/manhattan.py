@@ -9,7 +9,7 @@ class Manhattan(Distance):
     """``sum(weight * |x - w|)``."""
 
     name, form = "manhattan", Form.ABSOLUTES
-    additive = obeys_triangle_inequality = True
+    additive = obeys_triangle_inequality = of_points = True
 
     def cost(self, rows: Tensor, prototypes: Tensor, gaps: bool = True) -> Tensor:
         """Return the distance itself."""

@@ -22,6 +22,11 @@ class Scaling:
         """Return the scaling that takes features as they are given."""
         return cls(weights, torch.zeros_like(weights), torch.ones_like(weights))
 
+    @classmethod
+    def of_ones(cls, n_features: int) -> Scaling:
+        """Return the scaling under which all features count alike."""
+        return cls.unscaled(torch.ones(n_features, dtype=torch.float64, device="cpu"))
+
     @cached_property
     def gain(self) -> Tensor:
         """The factor for each feature that makes the scaled, weighted space a Euclidean one."""

@@ -21,6 +21,7 @@ class ShardedRows(Rows):
         self._counts = counts or ranks.share(lambda: local.count)
         self.table, self.device, self.weights = local.table, local.device, local.weights
         self.gaps, self.prepare, self.hide = local.gaps, local.prepare, local.hide
+        self.errors, self.amounts_for = local.errors, local.amounts_for
 
     def __len__(self) -> int:
         return len(self._local)

@@ -22,14 +22,19 @@ from somatlas.training.job import Job
 _OWN_PARAMS = ("device", "search_backend", "callback", "random_state", "verbose")
 
 
-def sharded_job(params: Mapping[str, Any], X: Any, sample_weight: Any) -> Job:
+def sharded_job(params: Mapping[str, Any], X: Any, sample_weight: Any, errors: Any) -> Job:
     """Return the job of all ranks, in which `X` is this rank's shard."""
     ranks = Ranks(named_device(params["device"], X))
     table = _read_shard(X, params, ranks)
     weights = sample_weight if len(table.values) else None
     surveys = ranks.share(lambda: Survey.of(table, params["log"]) if len(table.values) else None)
     encoding = learn_encoding([*filter(None, surveys)], params["log"], params["layers"])
-    job = ranks.each(lambda: Job.check(params, table, weights, None, ranks.size > 1, encoding))
+    if len(set(ranks.share(lambda: errors is None))) > 1:
+        raise ValueError("Pass errors= on every rank, or on none.")
+    errors = errors if len(table.values) or errors is None else 1.0
+    job = ranks.each(
+        lambda: Job.check(params, table, weights, errors, None, ranks.size > 1, encoding)
+    )
     own, rows = job.settings, ShardedRows(ranks.each(job.rows.resident), ranks)
 
     def any_stops(record: Record) -> bool:

@@ -69,7 +69,7 @@ class SOMClustering(ClusterMixin, MetaEstimator):  # type: ignore[misc]
         """
         return self.clustering_.labels
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, errors: Any = None) -> Self:
         """Fit the map to `X` and cluster it.
 
         Parameters
@@ -77,12 +77,14 @@ class SOMClustering(ClusterMixin, MetaEstimator):  # type: ignore[misc]
         X : table of shape (n, d)
         y : ignored
         sample_weight : array of shape (n,), optional
+        errors : table of shape (n, d), optional
+            As in `SOM.fit`.
 
         Returns
         -------
         self
         """
-        som = self._new_map().fit(X, sample_weight=sample_weight)
+        som = self._new_map().fit(X, sample_weight=sample_weight, errors=errors)
         how = self.method, self.n_clusters, self.feature_space, self.weighting
         found = som.cluster(*how, max_clusters=self.max_clusters)
         self.__restore_state__({"map": som, "clustering": found})
@@ -105,19 +107,22 @@ class SOMClustering(ClusterMixin, MetaEstimator):  # type: ignore[misc]
         return table.result(torch.from_numpy(self.fit(table, None, sample_weight).labels_.copy()))
 
     @own_threads()
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, errors: Any = None) -> Any:
         """Return the cluster of each row.
 
         Parameters
         ----------
         X : table of shape (n, d)
+        errors : table of shape (n, d), optional
+            As in `SOM.fit`.
 
         Returns
         -------
         array of shape (n,)
         """
         table = self._read(X)
-        return self.clustering_.predict(table)
+        neurons = None if errors is None else self.som_.predict(table, errors=errors)
+        return self.clustering_.predict(table, neurons)
 
     def __saved_state__(self) -> dict[str, Any]:
         return {"map": self.som_, "clustering": self.clustering_}

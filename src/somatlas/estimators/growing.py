@@ -29,8 +29,8 @@ class GrowingSOM(SOM):
     min_gain : float, default=0.03
         Go back and stop once two rounds lower the error on held-out rows by less than this share
         each, on average.
-    topology, metric, sigma_final, scale, feature_weights, layers, layer_weights, log, \
-search_backend, device, callback, random_state, verbose
+    topology, metric, metric_params, sigma_final, scale, feature_weights, layers, layer_weights, \
+log, search_backend, device, callback, random_state, verbose
         As in `SOM`.
 
     Examples
@@ -50,7 +50,8 @@ search_backend, device, callback, random_state, verbose
         max_neurons: int = 2500,
         min_gain: float = 0.03,
         topology: str = "rectangular",
-        metric: str = "euclidean",
+        metric: str | Callable[..., Any] = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
         sigma_final: float | str = "auto",
         scale: str | None = "auto",
         feature_weights: ArrayLike | Mapping[Any, float] | None = None,
@@ -68,6 +69,7 @@ search_backend, device, callback, random_state, verbose
         self.min_gain = min_gain
         self.topology = topology
         self.metric = metric
+        self.metric_params = metric_params
         self.sigma_final = sigma_final
         self.scale = scale
         self.feature_weights = feature_weights

@@ -56,7 +56,7 @@ class HierarchicalSOM(Estimator):
         As in `GrowingSOM`.
     sigma_final : float, default=0.25
         As in `SOM`. It is narrow, so that each neuron can be a cluster.
-    topology, metric, scale, feature_weights, layers, layer_weights, log
+    topology, metric, metric_params, scale, feature_weights, layers, layer_weights, log
         As in `SOM`.
     search_backend, device, random_state
         As in `SOM`.
@@ -107,7 +107,8 @@ class HierarchicalSOM(Estimator):
         min_gain: float = 0.2,
         sigma_final: float = 0.25,
         topology: str = "rectangular",
-        metric: str = "euclidean",
+        metric: str | Callable[..., Any] = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
         scale: str | None = "auto",
         feature_weights: ArrayLike | Mapping[Any, float] | None = None,
         layers: Mapping[str, Any] | None = None,
@@ -127,6 +128,7 @@ class HierarchicalSOM(Estimator):
         self.sigma_final = sigma_final
         self.topology = topology
         self.metric = metric
+        self.metric_params = metric_params
         self.scale = scale
         self.feature_weights = feature_weights
         self.layers = layers

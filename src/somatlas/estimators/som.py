@@ -14,9 +14,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from somatlas.analysis import errors, maps, off_map, projection, retrieval
+from somatlas.analysis import maps, off_map, projection, retrieval
 from somatlas.analysis.clustering.finder import ClusterFinder
 from somatlas.analysis.clustering.result import Clustering
+from somatlas.analysis.errors import kaski_lagus_error, map_errors
 from somatlas.analysis.quality import quality
 from somatlas.data.chunks import is_stream
 from somatlas.data.decoding import like_input, prototypes_like_input, with_gaps_filled
@@ -27,7 +28,6 @@ from somatlas.data.schema import Schema
 from somatlas.data.stream import read_in_order, read_input
 from somatlas.data.table import Table, as_one_row, as_table, still_empty
 from somatlas.data.table_rows import TableRows
-from somatlas.distances import Distance
 from somatlas.distributed.shards import sharded_job
 from somatlas.estimators.base import Estimator
 from somatlas.fitted_map import FittedMap
@@ -36,7 +36,7 @@ from somatlas.history import History, Record
 from somatlas.neuron_stats import NeuronStats
 from somatlas.resources import own_threads
 from somatlas.search.contract import Search
-from somatlas.search.sweep import per_row
+from somatlas.search.sweep import best_neurons, per_row
 from somatlas.storage.maps import map_from_fields, map_to_fields
 from somatlas.training.job import Job
 from somatlas.training.kernels import KernelFunction
@@ -66,8 +66,14 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         The shape of the cells.
     pbc : bool, default=False
         Wrap the grid into a torus. A hexagonal torus needs an even number of rows.
-    metric : {"euclidean", "manhattan", "cosine", "chebyshev"}, default="euclidean"
-        The distance between a row and a prototype, or a subclass of `somatlas.distances.Distance`.
+    metric : str or callable, default="euclidean"
+        The distance between a row and a prototype: "euclidean", "manhattan", "chebyshev", "cosine",
+        "correlation", "braycurtis", "tanimoto" or "dtw". A callable takes (n, d) rows and (m, d)
+        prototypes as tensors, and returns their (n, m) distances. A subclass of
+        `somatlas.distances.Distance` serves too.
+    metric_params : dict, optional
+        For "dtw", the "window": the largest shift in steps, by default a tenth of the length. For
+        a callable, its keyword arguments.
     neighborhood : {"gaussian", "mexican_hat", "bubble", "triangle"} or callable, default="gaussian"
         The kernel over the grid. A callable ``h(rho, sigma)`` takes and returns tensors.
     neighborhood_order : int, optional
@@ -100,7 +106,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
     scale : {"auto", "standard", "minmax", "robust", None}, default="auto"
         Put the features on one scale for matching. The codebook stays in the data's units. "auto"
         standardises a frame with named columns if their spreads lie far apart or some are
-        categories, except under the cosine metric. It takes other rows as given, with a
+        categories, under the first three metrics. It takes other rows as given, with a
         `ScaleWarning` if some columns drown others. None takes numbers as given, in silence.
     feature_weights : array of shape (d,), or dict by column name, optional
         Multiplies each feature's term in the distance. A feature of weight 0 is learned, but
@@ -173,7 +179,8 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         *,
         topology: str = "rectangular",
         pbc: bool = False,
-        metric: str | type[Distance] = "euclidean",
+        metric: str | Callable[..., Any] = "euclidean",
+        metric_params: Mapping[str, Any] | None = None,
         neighborhood: str | KernelFunction = "gaussian",
         neighborhood_order: int | None = None,
         algorithm: str = "batch",
@@ -201,6 +208,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         self.topology = topology
         self.pbc = pbc
         self.metric = metric
+        self.metric_params = metric_params
         self.neighborhood = neighborhood
         self.neighborhood_order = neighborhood_order
         self.algorithm = algorithm
@@ -230,6 +238,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         y: Any = None,
         sample_weight: ArrayLike | None = None,
         *,
+        errors: Any = None,
         distributed: bool = False,
     ) -> Self:
         """Train the map. If that fails or is interrupted, the previous fit stays whole.
@@ -242,6 +251,10 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         y : ignored
         sample_weight : array of shape (n,), optional
             A row of weight k counts as k rows.
+        errors : table of shape (n, d), optional
+            Each value's standard deviation, or one for each column or row. The match then minimises
+            ``sum(((x - w) / error)^2)``, and prototypes are means weighted by ``1 / error^2``. An
+            infinite or missing error marks a missing value.
         distributed : bool, default=False
             Fit one map with the other ranks of a torch.distributed job. `X` is this rank's shard,
             and may be empty. Every rank gets the same map, and the `labels_` of its own rows.
@@ -250,7 +263,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         -------
         self
         """
-        job = self._check(X, sample_weight, distributed)
+        job = self._check(X, sample_weight, errors, distributed)
         return self.set_map(train(job))
 
     def partial_fit(
@@ -319,7 +332,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
             )
         if any(given is not None for given in (som.layers, som.layer_weights, som.log)):
             raise ValueError("from_codebook has no rows to learn `layers` or `log` from.")
-        distance = settings.distance(schema.scaling)
+        distance = settings.distance.with_scaling(schema.scaling)
         with own_threads():
             stats = NeuronStats.assumed(
                 distance.prepare_codebook(torch.from_numpy(values).flatten(0, 1))
@@ -363,7 +376,9 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
             self._map = replace(self._map, **now)  # type: ignore[arg-type]
         return self._map
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Any:
+    def fit_predict(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, *, errors: Any = None
+    ) -> Any:
         """Train the map and return each row's BMU.
 
         Parameters
@@ -371,68 +386,79 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         X : table of shape (n, d)
         y : ignored
         sample_weight : array of shape (n,), optional
+        errors : table of shape (n, d), optional
+            Each value's standard deviation, as in `fit`.
 
         Returns
         -------
         array of shape (n,)
         """
         table = read_in_order(X, "the result of fit_predict", repeatedly=True)
-        self.fit(table, sample_weight=sample_weight)
+        self.fit(table, sample_weight=sample_weight, errors=errors)
         return table.result(torch.from_numpy(self.labels_.copy()))
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, errors: Any = None) -> Any:
         """Return each row's BMU as ``row * cols + col``; ``grid_.coordinates`` splits it.
 
         Parameters
         ----------
         X : table of shape (n, d)
+        errors : table of shape (n, d), optional
+            Each value's standard deviation, as in `fit`.
 
         Returns
         -------
         array of shape (n,)
         """
-        return self.map_.predict(self._read(X))
+        with self._searching(X, errors=errors) as (search, rows):
+            return rows.table.result(best_neurons(search, rows))
 
-    def bmu_distances(self, X: Any) -> Any:
+    def bmu_distances(self, X: Any, *, errors: Any = None) -> Any:
         """Return each row's distance to its BMU, in scaled units.
 
         Parameters
         ----------
         X : table of shape (n, d)
+        errors : table of shape (n, d), optional
+            Each value's standard deviation, as in `fit`.
 
         Returns
         -------
         array of shape (n,)
         """
-        with self._searching(X) as (search, rows):
+        with self._searching(X, errors=errors) as (search, rows):
             return rows.table.result(projection.bmu_distances(search, rows))
 
-    def distances(self, X: Any) -> Any:
+    def distances(self, X: Any, *, errors: Any = None) -> Any:
         """Return the (n, neurons) distances from each row to every neuron, in scaled units.
 
         Parameters
         ----------
         X : table of shape (n, d)
+        errors : table of shape (n, d), optional
+            Each value's standard deviation, as in `fit`.
 
         Returns
         -------
         array of shape (n, neurons)
         """
-        with self._searching(as_table(X)) as (search, rows):
+        with self._searching(as_table(X), errors=errors) as (search, rows):
             return rows.table.result(projection.all_distances(search, rows))
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, *, errors: Any = None) -> Any:
         """Return the (n, 2) planar position ``(x, y)`` of each row's BMU.
 
         Parameters
         ----------
         X : table of shape (n, d)
+        errors : table of shape (n, d), optional
+            Each value's standard deviation, as in `fit`.
 
         Returns
         -------
         array of shape (n, 2)
         """
-        with self._searching(X) as (search, rows):
+        with self._searching(X, errors=errors) as (search, rows):
             positions = as_tensor(self.grid_.positions, rows.device)
             xy = per_row(search, rows, lambda _, m: projection.look_up(positions, m.best), (2,))
             return rows.table.result(xy)
@@ -453,6 +479,8 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         """
         if is_stream(X):
             X = read_in_order(X, "the result of fit_transform", repeatedly=True)
+        if fit_params.get("errors") is not None:
+            return self.fit(X, y, **fit_params).transform(X, errors=fit_params["errors"])
         return super().fit_transform(X, y, **fit_params)
 
     def inverse_transform(self, X: Any) -> Any:
@@ -515,18 +543,20 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         with self._searching(X) as (search, rows):
             return rows.table.result(projection.embed(search, rows))
 
-    def quantize(self, X: Any) -> Any:
+    def quantize(self, X: Any, *, errors: Any = None) -> Any:
         """Return each row's prototype: under cosine, at the row's length. A frame stays a frame.
 
         Parameters
         ----------
         X : table of shape (n, d)
+        errors : table of shape (n, d), optional
+            Each value's standard deviation, as in `fit`.
 
         Returns
         -------
         table of shape (n, d)
         """
-        with self._searching(as_table(X)) as (search, rows):
+        with self._searching(as_table(X), errors=errors) as (search, rows):
             return like_input(rows.table, projection.reconstruct(search, rows, gaps_only=False))
 
     def impute(self, X: Any) -> Any:
@@ -558,7 +588,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         float
         """
         with self._searching(X, sample_weight) as (search, rows):
-            return errors.map_errors(search, rows, topographic=False)[0]
+            return map_errors(search, rows, topographic=False)[0]
 
     def topographic_error(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of rows whose second-best neuron is no neighbour of their BMU.
@@ -573,7 +603,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         float
         """
         with self._searching(X, sample_weight) as (search, rows):
-            return errors.map_errors(search, rows)[1]
+            return map_errors(search, rows)[1]
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return minus the Kaski-Lagus error, which grows with both distance and tearing.
@@ -592,7 +622,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         float
         """
         with self._searching(X, sample_weight) as (search, rows):
-            return -errors.kaski_lagus_error(search, rows)
+            return -kaski_lagus_error(search, rows)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:
         """Return the names of `transform`'s two columns.
@@ -751,16 +781,16 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
     def __restore_state__(self, state: dict[str, Any]) -> None:
         self.set_map(map_from_fields(state))
 
-    def _check(self, X: Any, sample_weight: Any, distributed: bool) -> Job:
+    def _check(self, X: Any, sample_weight: Any, errors: Any, distributed: bool) -> Job:
         params = som_params(self)
         if Parameters(distributed=distributed).flag("distributed"):
-            return sharded_job(params, X, sample_weight)
-        return Job.check(params, read_input(X, repeatedly=True), sample_weight)
+            return sharded_job(params, X, sample_weight, errors)
+        return Job.check(params, read_input(X, repeatedly=True), sample_weight, errors)
 
     def _searching(
-        self, X: Any, sample_weight: Any = None
+        self, X: Any, sample_weight: Any = None, errors: Any = None
     ) -> AbstractContextManager[tuple[Search, Rows]]:
-        return self.map_.searching(self._read(X), sample_weight)
+        return self.map_.searching(self._read(X), sample_weight, errors=errors)
 
 
 def _warn_of_ignored(table: Table) -> None:

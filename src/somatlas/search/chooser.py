@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from somatlas import compilation
 from somatlas.data.rows import Rows
-from somatlas.distances import SQUARED_FORMS, Distance
+from somatlas.distances import NORM_FORMS, SPARSE_FORMS, SQUARED_FORMS, Distance, Form
 from somatlas.search.contract import Search
 from somatlas.search.cuda import tensor_cores
 from somatlas.search.generic import GenericSearch
@@ -22,10 +22,15 @@ def choose_search(
     backend: str, distance: Distance, rows: Rows, pairs: int, searches: int = 1
 ) -> type[Search]:
     """Return the search for a job that compares `pairs` rows and neurons in so many `searches`."""
-    require_backend(backend, type(distance), rows)
+    require_backend(backend, distance, rows)
     if backend == "faiss":
         return _search_class("faiss_index", "FaissSearch")
-    if distance.form is None:
+    if rows.sparse_chunk and distance.form in SPARSE_FORMS and backend == "auto":
+        if compilation.SPARSE.use_for(pairs * rows.n_features * 1e-10):
+            return _search_class("cpu.sparse", "SparseSearch")
+    if distance.form == Form.WARPED:
+        return _search_class("warping", "WarpingSearch")
+    if distance.form not in NORM_FORMS or rows.errors is not None:
         return GenericSearch
     if backend == "auto" and rows.device.type == "cuda" and tensor_cores.usable(rows.device):
         return tensor_cores.TritonSearch
@@ -44,7 +49,7 @@ def _search_class(module: str, name: str) -> type[Search]:
     return search
 
 
-def require_backend(backend: str, distance: type[Distance], rows: Rows) -> None:
+def require_backend(backend: str, distance: Distance, rows: Rows) -> None:
     """Refuse a `backend` that cannot serve this distance and these rows."""
     if backend != "faiss":
         return

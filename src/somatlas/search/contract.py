@@ -30,7 +30,7 @@ class NeuronSums(NamedTuple):
     """Weighted sums over each neuron's rows."""
 
     values: Tensor  # (neurons, features)
-    weights: Tensor  # behind those sums: one column, or with gaps one for each feature
+    weights: Tensor  # behind those sums: one column, or one for each feature
     hits: Tensor  # the weight of the rows
     distances: Tensor
     topographic_errors: Tensor  # the weight of rows whose second-best neuron is no neighbour
@@ -67,7 +67,7 @@ class Search(ABC):
         """Return the best neuron of each row, and the `second` best if asked."""
 
     def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
-        """Return the sums of a chunk, with a weight for each feature if there may be `gaps`."""
+        """Return the sums of a chunk. With `gaps`, each feature has a weight of its own."""
         errors, row_weights = error_terms(self.grid, chunk, matches)
         values, weights = chunk._replace(weights=row_weights, gaps=gaps).weighted_values()
         terms = torch.cat([values * weights, weights, errors.mul_(row_weights[:, None])], dim=1)
@@ -80,17 +80,33 @@ class Search(ABC):
         best = matches.best.clamp(min=0)
         terms = (chunk.values - self.prototypes[best]).square_().nan_to_num_(0.0)
         terms *= _row_weights(chunk, matches)[:, None]
+        if chunk.precisions is not None:
+            terms *= chunk.precisions.square()
         return add_by_neuron(terms, best, len(self.prototypes))
 
-    def costs(self, rows: Tensor, gaps: bool, neurons: Tensor | None = None) -> Tensor:
-        """Return each row's exact cost for its `neurons` (default: all), in bounded blocks."""
+    def costs_of(self, chunk: Chunk, neurons: Tensor | None = None) -> Tensor:
+        """Return each row's exact cost for its `neurons` (default: all)."""
+        return self.costs(chunk.values, chunk.gaps, neurons, chunk.precisions)
+
+    def costs(
+        self,
+        rows: Tensor,
+        gaps: bool,
+        neurons: Tensor | None = None,
+        precisions: Tensor | None = None,
+    ) -> Tensor:
+        """Do the work of `costs_of`, in bounded blocks. With `precisions` it is chi-square."""
         width = len(self.prototypes) if neurons is None else neurons.shape[1]
         step = max(self._block_cells // (width * rows.shape[1]), 1)
         costs = self.prototypes.new_empty(len(rows), width)
         for start in range(0, len(rows), step):
             span = slice(start, start + step)
             prototypes = self.prototypes if neurons is None else self.prototypes[neurons[span]]
-            costs[span] = self.distance.cost(rows[span, None], prototypes, gaps)
+            if precisions is None:
+                costs[span] = self.distance.cost(rows[span, None], prototypes, gaps)
+            else:
+                differences = self.distance.differences(rows[span, None], prototypes, gaps)
+                costs[span] = differences.mul_(precisions[span, None]).square_().sum(dim=-1)
         return costs
 
     @property

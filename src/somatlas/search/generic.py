@@ -14,14 +14,21 @@ class GenericSearch(Search):
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         count = min(1 + second, self.grid.n_neurons)
-        blocks = chunk.values.split(max(self._block_cells // self.grid.n_neurons, 16))
-        parts = [self._best(rows, chunk.gaps, count) for rows in blocks]
+        size = max(self._block_cells // self.grid.n_neurons, 16)
+        if chunk.precisions is None:
+            parts = [self._best(rows, chunk.gaps, count) for rows in chunk.values.split(size)]
+        else:
+            blocks = zip(chunk.values.split(size), chunk.precisions.split(size), strict=True)
+            parts = [
+                lowest_costs(self.costs(rows, chunk.gaps, None, own), count) for rows, own in blocks
+            ]
         neurons, cost = (torch.cat(part) for part in zip(*parts, strict=True))
         coverage = self.distance.scaling.coverage(chunk.values) if chunk.gaps else None
         if coverage is not None:
             neurons.masked_fill_((coverage == 0)[:, None], -1)
         if self.distance.form is None and not ((cost >= 0) | (neurons[:, 0] < 0)).all():
-            raise ValueError(f"{type(self.distance).__name__}.cost returned NaN or less than 0.")
+            advice = " NaN marks a missing value in the rows that it gets." * chunk.gaps
+            raise ValueError(f"The metric returned NaN or less than 0.{advice}")
         runner_up = neurons[:, 1] if count == 2 else torch.full_like(neurons[:, 0], -1)
         return Matches(neurons[:, 0], runner_up, self.distance.finish(cost, coverage))
 

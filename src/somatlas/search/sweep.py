@@ -51,7 +51,8 @@ def _add_up(
     search: Search, rows: Rows, labels: Tensor | None, advance: Callable[[int], None], squares: bool
 ) -> list[Tensor]:
     """Return the fields of `NeuronSums`, and after them the `squares` if asked."""
-    gaps, n_neurons = rows.gaps is not False, search.grid.n_neurons
+    gaps = rows.gaps is not False or rows.errors is not None or search.distance.aligns
+    n_neurons = search.grid.n_neurons
     shapes = NeuronSums.shapes(n_neurons, rows.n_features, gaps)
 
     def add_up(chunk: Chunk) -> tuple[Sequence[Tensor], int]:

@@ -10,7 +10,7 @@ from somatlas.data.fields import Field
 from somatlas.data.levels import Levels
 from somatlas.data.schema import Schema
 from somatlas.data.statistics import Bounds
-from somatlas.distances import DISTANCES, Scaling
+from somatlas.distances import DISTANCES, Scaling, read_metric
 from somatlas.fitted_map import FittedMap
 from somatlas.grid import Grid
 from somatlas.neuron_stats import NeuronStats
@@ -23,12 +23,16 @@ def map_to_fields(fitted: FittedMap) -> dict[str, Any]:
     """Return what is saved of a map."""
     schema, stats = fitted.schema, fitted.stats
     if type(fitted.distance) not in DISTANCES.values():
-        raise ValueError("This map has a distance of your own, and a saved file holds no code.")
+        raise ValueError(
+            "This map has a metric of your own, so it cannot be saved: a saved file holds no code. "
+            "Pickle it, or keep its codebook_."
+        )
     return {
         "codebook": np.asarray(fitted.codebook, np.float64),
         "topology": fitted.grid.topology,
         "pbc": fitted.grid.pbc,
         "metric": fitted.distance.name,
+        "metric_params": fitted.distance.params,
         **_encoding_to_fields(schema.encoding),
         "feature_weights": schema.scaling.weights,
         "origin": schema.scaling.origin,
@@ -64,7 +68,9 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
     return FittedMap(
         Grid(codebook.shape[:2], fields["topology"], fields["pbc"]),
         Schema(scaling, encoding, fields["scale"]),
-        DISTANCES[fields["metric"]](scaling),
+        read_metric(fields["metric"], fields.get("metric_params"), encoding.row_shape).with_scaling(
+            scaling
+        ),
         codebook,
         NeuronStats(*sums, Bounds(low, high), scatter, counts),
         fences=None if fences is None else Bounds(*fences),

@@ -45,7 +45,9 @@ class HeskesSearch(Search):
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the winners, with the root of the mean squared distance that they won by."""
-        return self._inner.match(chunk._replace(values=pad(chunk.values, (0, 1))), second)
+        precisions = None if chunk.precisions is None else pad(chunk.precisions, (0, 1), value=1)
+        wider = chunk._replace(values=pad(chunk.values, (0, 1)), precisions=precisions)
+        return self._inner.match(wider, second)
 
     def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
         """Return the sums of a chunk."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from somatlas.data.devices import Work
 from somatlas.data.encoding import Encoding
+from somatlas.data.error_bars import with_errors
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
 from somatlas.data.stream_rows import open_rows
@@ -33,6 +34,7 @@ class Job(NamedTuple):
         params: Mapping[str, Any],
         table: Table,
         sample_weight: Any = None,
+        errors: Any = None,
         old: FittedMap | None = None,
         all_zero: bool = False,
         encoding: Encoding | None = None,
@@ -63,9 +65,10 @@ class Job(NamedTuple):
             )
             work = Work(n_neurons, passes=(settings.n_epochs or 2) + 1)
         rows = open_rows(table, params["device"], sample_weight, work, all_zero)
-        require_backend(
-            settings.search_backend, type(old.distance) if old else settings.distance, rows
-        )
+        rows = with_errors(rows, errors, schema.scaling.unit)
+        if errors is not None and settings.algorithm != "batch":
+            raise ValueError(f"errors= needs algorithm='batch', not {settings.algorithm!r}.")
+        require_backend(settings.search_backend, old.distance if old else settings.distance, rows)
         if grid and not old:
             require_room(grid, schema.n_features)
         return cls(settings, schema, rows)

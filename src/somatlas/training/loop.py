@@ -81,7 +81,7 @@ def train_from(settings: Settings, data: TrainingData, principal: Principal) -> 
     return FittedMap(
         grid,
         data.schema,
-        type(data.distance)(data.schema.scaling),
+        data.distance.with_scaling(data.schema.scaling),
         _as_codebook(search.prototypes, grid, data),
         stats.to(CPU),
         labels,
@@ -155,6 +155,8 @@ def _label(
     if rows.count.mass != rows.count.active:
         counts = _count_rows(rows, neurons, search.grid.n_neurons)
     stats = NeuronStats(sums.values, sums.weights, sums.hits, data.bounds, scatter, counts)
+    if rows.errors is not None or data.distance.aligns:
+        stats = stats.by_rows()
     return stats, neurons, sums.errors()
 
 
@@ -181,7 +183,9 @@ def overview(settings: Settings, data: TrainingData) -> Principal:
 
 def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal) -> None:
     """Warn where "auto" has left the rows as given, and some columns drown others."""
-    if settings.scale != "auto" or data.schema.scale is not None:
+    if settings.scale != "auto" or data.schema.scale is not None or data.rows.errors is not None:
+        return
+    if not (data.distance.scaled_by_default or data.distance.directional):
         return
     gain = data.distance.gain.cpu().numpy()
     if imbalance(principal.spread.cpu().numpy() * gain).ratio <= _DROWNING:  # known already

@@ -10,6 +10,7 @@ from somatlas import compilation
 from somatlas.data.devices import scratch_cells
 from somatlas.data.preparation import TrainingData
 from somatlas.data.rows import Chunk
+from somatlas.distances import NORM_FORMS
 from somatlas.grid import Floats, Grid
 from somatlas.search.contract import TIE, Matches
 from somatlas.search.generic import lowest_costs
@@ -33,7 +34,7 @@ class OnlineRule:
         )
         self.chunk_size = max(scratch_cells(device) // grid.n_neurons, 16)
         seconds = n_steps * (5e-5 + 2e-9 * grid.n_neurons * data.rows.n_features)
-        compiled = device.type == "cpu" and data.distance.form is not None
+        compiled = device.type == "cpu" and data.distance.form in NORM_FORMS
         compiled = compiled and compilation.ONLINE.use_for(seconds)
         self._take_steps = self._compiled_steps if compiled else self._plain_steps
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from somatlas.distances import SQUARED_FORMS
+from somatlas.distances import SQUARED_FORMS, Form
 from somatlas.grid import Floats, Grid, Indices, shared_grid
 from somatlas.training.heskes import HESKES_WIDTH
 from somatlas.training.relocation import may_lack_neurons
@@ -54,10 +54,11 @@ def auto_epochs(
     kernel = settings.kernel
     widths = _widths(settings.sigma_on(grid, last), n_rows, settings.starts_at_random)
     relocates = isinstance(settings.init, str) and may_lack_neurons(grid, n_rows)
+    relocates &= settings.distance.of_points
     relocates &= last is not None or widths[-1] <= _NARROW * kernel.relative_width
     # A given start is the user's map, and is not to be resampled.
     stages = _stages(grid) if kernel.scalable and isinstance(settings.init, str) else [(grid, 1.0)]
-    heskes = kernel.scalable and settings.distance.form in SQUARED_FORMS
+    heskes = kernel.scalable and settings.distance.form in (*SQUARED_FORMS, Form.CENTRED_CHORD)
     # A torus has to fold over flat data, and would be pressed flat.
     heskes &= n_rows >= _HESKES_FROM_ROWS and not grid.pbc
     epochs = []

@@ -14,7 +14,7 @@ from somatlas.data.parameters import Parameters, is_whole
 from somatlas.data.statistics import SCALES
 from somatlas.data.table import read_numbers
 from somatlas.data.table_rows import LARGEST_VALUE
-from somatlas.distances import DISTANCES, Distance
+from somatlas.distances import Distance, read_metric
 from somatlas.grid import MAX_NEURONS, TOPOLOGIES, Floats, Grid, shared_grid
 from somatlas.history import Record
 from somatlas.search.chooser import BACKENDS
@@ -56,7 +56,7 @@ class Settings:
     sized_for_clusters: bool
     topology: str
     pbc: bool
-    distance: type[Distance]
+    distance: Distance  # not yet scaled
     kernel: Kernel
     algorithm: str
     n_epochs: int | None
@@ -88,9 +88,12 @@ class Settings:
             init = encoding.from_units(init) if init.shape[2] == len(encoding.owners) else init
         growth = Growth.parse(params) if params.keys() >= set(Growth._fields) else None
         shape = (2, 2) if growth else _shape(params["shape"], init, len(encoding.owners))
-        distance = params["metric"]
-        if not (isinstance(distance, type) and issubclass(distance, Distance)):
-            distance = DISTANCES[read.choice("metric", DISTANCES)]
+        distance = read_metric(params["metric"], params["metric_params"], encoding.row_shape)
+        if distance.aligns and params["algorithm"] == "online":
+            raise ValueError(
+                f"The online rule cannot average along the paths of metric={distance.name!r}. "
+                "Use algorithm='batch'."
+            )
         if not (params["callback"] is None or callable(params["callback"])):
             raise read.error("callback", "None or a callable")
         return cls(

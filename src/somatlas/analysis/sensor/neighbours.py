@@ -46,7 +46,7 @@ class Past:
         own, n_lags = fitted.schema.scaling, rows.shape[1] // fitted.schema.n_features
         scaling = Scaling(*(part.repeat(n_lags) for part in (own.weights, own.origin, own.unit)))
         index = RowIndex.of(neurons, fitted.grid.n_neurons)
-        return cls(fitted, rows, targets, neurons, index, type(fitted.distance)(scaling))
+        return cls(fitted, rows, targets, neurons, index, fitted.distance.with_scaling(scaling))
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -60,7 +60,7 @@ class Past:
         """Return the same rows, with each column's weight in the distance multiplied by `focus`."""
         own = self.distance.scaling
         scaling = Scaling(own.weights * torch.from_numpy(focus), own.origin, own.unit)
-        return replace(self, distance=type(self.distance)(scaling))
+        return replace(self, distance=self.distance.with_scaling(scaling))
 
     def before(self, stop: int) -> Past:
         """Return the first `stop` rows."""

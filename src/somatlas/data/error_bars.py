@@ -1,0 +1,69 @@
+"""Values with error bars. A difference is measured in the value's own standard deviations."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from somatlas.data.rows import ErrorBars, Rows
+from somatlas.data.table import as_table, on_host, read_numbers
+from somatlas.data.table_rows import TableRows
+
+_TYPICAL_ROWS = 4096
+_SMALLEST = 1e-100  # so that a square of differences in such units cannot overflow
+
+
+def with_errors(rows: Rows, errors: Any, unit: Tensor) -> Rows:
+    """Return `rows` with the user's `errors`, to be matched under a scaling with this `unit`."""
+    if errors is None:
+        return rows
+    encoding = rows.table.encoding
+    if not isinstance(rows, TableRows):
+        raise ValueError("errors= needs X as one table, not as chunks. A memory map will do.")
+    if encoding and (encoding.levels or encoding.floors):
+        raise ValueError(
+            "errors= is for plain numbers, but this map has categories or logarithms. For a "
+            "logarithm, pass np.log(X) and errors / X."
+        )
+    shape = len(rows), rows.n_features
+    given = (
+        on_host(as_table(errors, "errors").values)
+        if np.ndim(errors) > 1
+        else read_numbers(errors, "errors")
+    )
+    if encoding and encoding.field and np.shape(errors) == encoding.field.shape:
+        given = given.ravel()
+    if given.shape not in (shape, (), shape[1:], (shape[0], 1), (1, shape[1])):
+        raise ValueError(
+            f"errors must have the shape of X, {shape}, or one value for each column, or "
+            f"{(shape[0], 1)} for each row; got {given.shape}."
+        )
+    deviations = np.broadcast_to(given, shape)
+    if np.fmin.reduce(given, axis=None) <= _SMALLEST:
+        _refuse_exact_values(rows, deviations)
+    return replace(rows, errors=ErrorBars(deviations, unit))
+
+
+def relative_errors(rows: Rows, unit: Tensor) -> Rows:
+    """Return `rows` under a new `unit`, with the median error as 1: equal errors are then none."""
+    assert rows.errors is not None
+    deviations = rows.errors.deviations
+    sample = deviations[:: 1 + len(deviations) // _TYPICAL_ROWS] / unit.cpu().numpy()
+    known = np.concatenate(rows.collect(lambda: sample[np.isfinite(sample) & (sample > 0)]))
+    return rows.changed(
+        errors=ErrorBars(deviations, unit * float(np.median(known) if len(known) else 1))
+    )
+
+
+def _refuse_exact_values(rows: TableRows, deviations: Any) -> None:
+    """Refuse an error of zero or less, unless its value is missing anyway."""
+    for column in np.flatnonzero((deviations <= _SMALLEST).any(axis=0)).tolist():
+        if (wrong := (deviations[:, column] <= _SMALLEST) & ~np.isnan(rows.column(column))).any():
+            row = int(wrong.argmax())
+            raise ValueError(
+                f"errors must be above 0, got {deviations[row, column]:g} in row {row}, "
+                f"{rows.table.column_name(column)}. Use NaN or infinity to mark a value as missing."
+            )
