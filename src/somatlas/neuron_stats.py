@@ -22,6 +22,8 @@ class NeuronStats:
     # codebook, a layer or a file of format 1 has none.
     scatter: Tensor | None = None
     counts: Tensor | None = None  # the number of rows, if they had weights
+    # The sum of the rows' distances to their prototype, if it is no distance between points.
+    distances: Tensor | None = None
 
     @classmethod
     def assumed(cls, prototypes: Tensor) -> NeuronStats:
@@ -43,7 +45,8 @@ class NeuronStats:
         sums = self.values.to(device), self.weights.to(device), self.hits.to(device)
         scatter = None if self.scatter is None else self.scatter.to(device)
         counts = None if self.counts is None else self.counts.to(device)
-        return NeuronStats(*sums, self.bounds.to(device), scatter, counts)
+        distances = None if self.distances is None else self.distances.to(device)
+        return NeuronStats(*sums, self.bounds.to(device), scatter, counts, distances)
 
     def by_rows(self) -> NeuronStats:
         """Return the same means and variances, with the weight of the rows behind each value."""
@@ -57,7 +60,8 @@ class NeuronStats:
         """Return the statistics with only a `share` of their weight."""
         sums = self.values * share, self.weights * share, self.hits * share
         scatter = None if self.scatter is None else self.scatter * share
-        return NeuronStats(*sums, self.bounds, scatter, self.n_rows * share)
+        distances = None if self.distances is None else self.distances * share
+        return NeuronStats(*sums, self.bounds, scatter, self.n_rows * share, distances)
 
     def __add__(self, other: NeuronStats) -> NeuronStats:
         weights, scatter = self.weights + other.weights, None
@@ -66,5 +70,8 @@ class NeuronStats:
             between = apart.square() * (self.weights / weights * other.weights)
             scatter = self.scatter + other.scatter + between.nan_to_num(0.0)
         hits, counts = self.hits + other.hits, self.n_rows + other.n_rows
-        bounds = self.bounds.union(other.bounds)
-        return NeuronStats(self.values + other.values, weights, hits, bounds, scatter, counts)
+        bounds, distances = self.bounds.union(other.bounds), None
+        if self.distances is not None and other.distances is not None:
+            distances = self.distances + other.distances
+        values = self.values + other.values
+        return NeuronStats(values, weights, hits, bounds, scatter, counts, distances)

@@ -42,6 +42,7 @@ def map_to_fields(fitted: FittedMap) -> dict[str, Any]:
         "hits": stats.hits,
         "scatter": stats.scatter,
         "counts": stats.counts,
+        "distances": stats.distances,
         "fences": None if fitted.fences is None else torch.stack(fitted.fences),
         "low": stats.bounds.low,
         "high": stats.bounds.high,
@@ -60,9 +61,9 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
         Scaling(weights, origin, unit),
     )
     # Format 1 has none of these.
-    scatter, counts, fences = (
+    scatter, counts, distances, fences = (
         None if fields.get(key) is None else torch.from_numpy(fields[key])
-        for key in ("scatter", "counts", "fences")
+        for key in ("scatter", "counts", "distances", "fences")
     )
     sums = totals[:, : len(unit)], totals[:, len(unit) :], hits
     return FittedMap(
@@ -72,7 +73,7 @@ def map_from_fields(fields: dict[str, Any]) -> FittedMap:
             scaling
         ),
         codebook,
-        NeuronStats(*sums, Bounds(low, high), scatter, counts),
+        NeuronStats(*sums, Bounds(low, high), scatter, counts, distances),
         fences=None if fences is None else Bounds(*fences),
         stopped_by=fields.get("stopped_by"),
         **{key: fields[key] for key in _AS_THEY_ARE},

@@ -98,11 +98,12 @@ class CellGraph:
         return csr_array(self.affinity)
 
 
-def rounding_steps(cells: Cells) -> Floats:
+def rounding_steps(cells: Cells, strictly: bool = False) -> Floats:
     """Return the step between the values of each feature that has few; 0 for the others.
 
     The gaps between whole numbers, or between yes and no, say nothing about groups. They show as
-    many cells whose rows all have one value.
+    many cells whose rows all have one value. In a wide table that is mostly zeros, a few rows all
+    have 0 by chance. There, and `strictly` anywhere, full cells must be found at two values.
     """
     means, scales = cells.means, cells.means.std(axis=0)
     constant = cells.variances <= np.square(1e-6 * scales)
@@ -110,7 +111,12 @@ def rounding_steps(cells: Cells) -> Floats:
     steps = np.zeros(len(scales))
     if constant.all() and len(cells) <= np.count_nonzero(scales) + 1:
         return steps  # so few points are no lattice
-    for feature in np.flatnonzero(counts @ constant > 0.25 * counts.sum()):
+    stepped = counts @ constant > 0.25 * counts.sum()
+    if strictly or np.count_nonzero(stepped) > _MOST_AXES:
+        full = constant & (counts > 0)[:, None]
+        low = means.min(axis=0, where=full, initial=np.inf)
+        stepped &= means.max(axis=0, where=full, initial=-np.inf) - low > 1e-6 * scales
+    for feature in np.flatnonzero(stepped):
         gaps = np.diff(np.sort(means[constant[:, feature], feature]))
         rises = gaps[gaps > 1e-6 * scales[feature]]
         # Mere copies of a few rows have levels too, but neither shared nor evenly spaced ones.
@@ -118,6 +124,14 @@ def rounding_steps(cells: Cells) -> Floats:
         if even or 0 < len(rises) < len(gaps):
             steps[feature] = rises.min()
     return steps
+
+
+def with_rest(cells: Cells, spreads: Floats, dimensions: float) -> Cells:
+    """Give cells the rest of their `spreads`, on further axes along which their means agree."""
+    count = min(int(np.ceil(dimensions)), _MOST_AXES)
+    rest = np.outer((spreads - cells.spreads).clip(min=0), np.full(count, 1 / count))
+    means = np.hstack([cells.means, np.zeros_like(rest)])
+    return Cells(cells.counts, means, np.hstack([cells.variances, rest]))
 
 
 def _on_leading_axes(means: Floats, variances: Floats, counts: Floats) -> tuple[Floats, Floats]:

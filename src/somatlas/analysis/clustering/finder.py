@@ -14,12 +14,7 @@ from somatlas.analysis.clustering.groups import GroupFinder
 from somatlas.analysis.clustering.models import average_linkage, hdbscan, kmeans, mended, mixtures
 from somatlas.analysis.clustering.neurons import FEATURE_SPACES, WEIGHTINGS, Neurons
 from somatlas.analysis.clustering.result import METHODS, Clustering
-from somatlas.analysis.clustering.scores import (
-    cluster_sums,
-    connectedness,
-    dispersion_scores,
-    silhouettes,
-)
+from somatlas.analysis.clustering.scores import cluster_sums, connectedness
 from somatlas.analysis.clustering.ward import ONE_BY_ONE, ward
 from somatlas.analysis.one_thread import on_this_thread
 from somatlas.data.parameters import Parameters
@@ -95,7 +90,7 @@ class ClusterFinder:
         found = self._partitions(method, counts[:ONE_BY_ONE])
         for count in counts[ONE_BY_ONE:]:
             found += self._partitions(method, [count])
-        scores = (dispersion_scores(neurons.cells, labels[neurons.occupied]) for labels in found)
+        scores = (neurons.dispersion_scores(labels[neurons.occupied]) for labels in found)
         return np.array([each["inertia"] for each in scores])
 
     def _resolve(self, method: str) -> str:
@@ -173,21 +168,22 @@ class ClusterFinder:
         fitted, neurons = self._fitted, self._neurons
         grid, count = fitted.grid, int(labels.max()) + 1
         clustered = labels[neurons.occupied] >= 0
-        cells, own = neurons.cells[clustered], labels[neurons.occupied][clustered]
+        held = labels[neurons.occupied]
+        hits, own = neurons.cells.counts[clustered], held[clustered]
         widths = np.full(len(labels), np.nan)
         connected = connectedness(grid, labels, neurons.weights, count)
         scores = dict.fromkeys(_SCORES, np.nan)
         if count:
-            widths[neurons.occupied & (labels >= 0)] = found = silhouettes(cells, own)
-            scores |= dispersion_scores(cells, own)
-            scores["silhouette"] = float(np.average(found, weights=cells.counts))
+            widths[neurons.occupied & (labels >= 0)] = found = neurons.silhouettes(held)
+            scores |= neurons.dispersion_scores(held)
+            scores["silhouette"] = float(np.average(found, weights=hits))
             scores["connectedness"] = float(connected.mean())
         row_labels = np.append(labels, -1)[fitted.labels]
         if any(end.isfinite().any() for end in fitted.noise_fences()):
             row_labels[fitted.gross_outliers] = -1
         n_groups = int(self._groups.max()) + 1
         shared = np.zeros((count, n_groups))
-        np.add.at(shared, (own, self._groups[clustered]), cells.counts)
+        np.add.at(shared, (own, self._groups[clustered]), hits)
         return Clustering(
             method=method,
             neuron_labels=labels.reshape(grid.shape),

@@ -11,7 +11,8 @@ from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from somatlas.analysis.clustering.cells import Cells
 from somatlas.analysis.clustering.merging import renumbered
-from somatlas.analysis.clustering.scores import cluster_sums
+from somatlas.analysis.clustering.own_distance import OwnDistance
+from somatlas.analysis.clustering.scores import cluster_sums, dispersion_scores, silhouettes
 from somatlas.analysis.clustering.ward import ward
 from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Indices
@@ -29,7 +30,11 @@ class Neurons:
         self._hits = fitted.stats.hits.numpy()
         self.occupied = self._hits > 0
         self.weights = self._hits if weighting == "hits" else self.occupied.astype(np.float64)
-        self._means = self._centred((fitted.row_means() * fitted.schema.scaling.gain).numpy())
+        self._own = None if fitted.distance.of_points else OwnDistance(fitted)
+        if self._own is None:
+            self._means = self._centred((fitted.row_means() * fitted.schema.scaling.gain).numpy())
+        else:
+            self._means = self._centred(self._own.points)
         self.points = self._means
         if feature_space != "weights":
             self.points = self._centred(grid.unrolled(grid.positions))
@@ -60,10 +65,33 @@ class Neurons:
         """The rows of each occupied neuron."""
         stats, gain = self._fitted.stats, self._fitted.schema.scaling.gain
         means, hits = self._means[self.occupied], self._hits[self.occupied]
+        if self._own is not None:
+            return self._own.cells(self._spreads)
         if stats.scatter is not None:
             variances = (stats.scatter / stats.weights).nan_to_num(0.0) * gain.square()
             return Cells(hits, means, variances.numpy()[self.occupied])
         return Cells(hits, means, _guessed_variances(means, hits))
+
+    def silhouettes(self, labels: Indices) -> Floats:
+        """Return the silhouette of each occupied neuron whose label is not noise."""
+        if self._own is not None:
+            return self._own.silhouettes(self._spreads, labels)
+        return silhouettes(self.cells[labels >= 0], labels[labels >= 0])
+
+    def dispersion_scores(self, labels: Indices) -> dict[str, float]:
+        """Return the inertia and the two indices, for these labels of the occupied neurons."""
+        if self._own is not None:
+            return self._own.dispersion_scores(self._spreads, labels)
+        return dispersion_scores(self.cells[labels >= 0], labels[labels >= 0])
+
+    @cached_property
+    def _spreads(self) -> Floats:
+        """The spread of each occupied neuron's rows under the map's own distance."""
+        if self._own is not None and self._own.spreads is not None:
+            return self._own.spreads
+        guessed = _guessed_variances(self._means[self.occupied], self._hits[self.occupied])
+        spreads: Floats = guessed.sum(axis=1)
+        return spreads
 
     @cached_property
     def pools(self) -> Indices:
@@ -79,10 +107,14 @@ class Neurons:
 
         Sample weights shape the density, but are no evidence: a row counts at most twice.
         """
-        stats, cells = self._fitted.stats, self.cells.pooled(self.pools)
+        stats, own = self._fitted.stats, self._own
+        cells = self.cells if own is None else own.cells(self._spreads, with_rounding=True)
+        cells = cells.pooled(self.pools)
         rows = np.bincount(self.pools, stats.n_rows.numpy()[self.occupied])
         weights = cells.counts / rows
         counts: Any = (rows * np.minimum(weights / np.median(weights), 2)).clip(min=1e-6)
+        if own is not None:  # its axes are not the features
+            return Cells(counts, cells.means, cells.variances)
         present = cluster_sums(self.pools, stats.weights.numpy()[self.occupied], len(cells))
         cells, coverage = (
             Cells(counts, cells.means, cells.variances),

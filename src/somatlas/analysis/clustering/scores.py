@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
@@ -32,17 +34,24 @@ def silhouettes(cells: Cells, labels: Indices) -> Floats:
     place = np.arange(len(order)) - (sizes.cumsum() - sizes)[labels[order]]
     sample = order[place % -(-len(cells) // _SILHOUETTE_CELLS) == 0]
     shares = weights[sample] / np.bincount(labels[sample], weights[sample])[labels[sample]]
-    norms, dimensions = np.square(cells.means).sum(axis=1), _dimensions(cells)
+    norms, width = np.square(cells.means).sum(axis=1), dimensions(cells)
     mean = np.empty((len(cells), len(masses)))
     for span in spans(len(cells), 256):
         squares = norms[span, None] + norms[sample] - 2 * cells.means[span] @ cells.means[sample].T
         spreads = cells.spreads[span, None] + cells.spreads[sample]
-        distances = _mean_length(squares.clip(min=0), spreads, dimensions)
+        distances = mean_length(squares.clip(min=0), spreads, width)
         # Some of the pairs within a cell are of a row with itself.
         row, column = np.nonzero(np.arange(len(cells))[span, None] == sample)
         distances[row, column] *= np.sqrt((1 - 1 / weights[sample[column]]).clip(min=0))
         mean[span] = cluster_sums(labels[sample], (distances * shares).T, len(masses)).T
-    own, others = (np.arange(len(cells)), labels), masses[labels] - min(weights.min(), 1.0)
+    return silhouettes_of_means(mean, weights, labels)
+
+
+def silhouettes_of_means(mean: Floats, weights: Floats, labels: Indices) -> Floats:
+    """Return the same from the `mean` distance of each cell's rows to each cluster's."""
+    if len(masses := np.bincount(labels, weights)) < 2:
+        return np.full(len(labels), np.nan)
+    own, others = (np.arange(len(labels)), labels), masses[labels] - min(weights.min(), 1.0)
     with np.errstate(divide="ignore", invalid="ignore"):
         inside = mean[own] * masses[labels] / others  # a row is not its own neighbour
         mean[own] = np.inf
@@ -54,16 +63,23 @@ def silhouettes(cells: Cells, labels: Indices) -> Floats:
 def dispersion_scores(cells: Cells, labels: Indices) -> dict[str, float]:
     """Return the inertia, and the Davies-Bouldin and Calinski-Harabasz indices."""
     clusters = cells.pooled(labels)
-    masses, centres, count = clusters.counts, clusters.means, len(clusters)
-    inertia = masses @ clusters.spreads
+    masses, centres = clusters.counts, clusters.means
+    squares = np.square(cells.means - centres[labels]).sum(axis=1)
+    lengths = mean_length(squares, cells.spreads, dimensions(cells))
+    between = masses @ np.square(centres - masses @ centres / masses.sum()).sum(axis=1)
+    gaps, inertia = cdist(centres, centres), masses @ clusters.spreads
+    return scores_of_spread(cells.counts, labels, lengths, gaps, inertia, between)
+
+
+def scores_of_spread(
+    weights: Floats, labels: Indices, lengths: Floats, gaps: Floats, inertia: Any, between: Any
+) -> dict[str, float]:
+    """Return the same from each cell's `lengths` to its centre, and the `gaps` between centres."""
+    masses, count = np.bincount(labels, weights), len(gaps)
     if count < 2:
         return {"davies_bouldin": np.nan, "calinski_harabasz": np.nan, "inertia": float(inertia)}
-    squares = np.square(cells.means - centres[labels]).sum(axis=1)
-    lengths = _mean_length(squares, cells.spreads, _dimensions(cells))
-    radii = np.bincount(labels, cells.counts * lengths) / masses
-    between = masses @ np.square(centres - masses @ centres / masses.sum()).sum(axis=1)
-    rows = masses.sum() / min(cells.counts.min(), 1.0)
-    gaps = cdist(centres, centres)
+    radii = np.bincount(labels, weights * lengths) / masses
+    rows = masses.sum() / min(weights.min(), 1.0)
     with np.errstate(divide="ignore", invalid="ignore"):
         overlap = (radii[:, None] + radii) / np.where(gaps > 0, gaps, np.inf)
         return {
@@ -73,13 +89,13 @@ def dispersion_scores(cells: Cells, labels: Indices) -> dict[str, float]:
         }
 
 
-def _dimensions(cells: Cells) -> float:
+def dimensions(cells: Cells) -> float:
     """Return over how many features the rows of a cell are spread."""
     variances = cells.counts @ cells.variances
     return float(1 / np.square(variances / variances.sum()).sum()) if variances.any() else 1.0
 
 
-def _mean_length(squares: Floats, spreads: Floats, dimensions: float) -> Floats:
+def mean_length(squares: Floats, spreads: Floats, dimensions: float) -> Floats:
     """Return the mean length of a step of these `squares` plus noise, to the second order."""
     total = squares + spreads
     noise = spreads / (total + 1e-300)
