@@ -124,3 +124,4 @@ def compile_kernels() -> None:
     """
     SEARCH.load(may_compile=True)
     ONLINE.load(may_compile=True)
+    SPARSE.load(may_compile=True)

@@ -9,9 +9,10 @@ from torch import Tensor
 from somatlas.analysis.maps import neighbor_distances
 from somatlas.data.devices import as_tensor, scratch_cells
 from somatlas.data.rows import Chunk, Rows
+from somatlas.data.sparse_chunk import SparseChunk
 from somatlas.resources import require_memory
 from somatlas.search.contract import Matches, Search
-from somatlas.search.sweep import chunk_size, per_row
+from somatlas.search.sweep import chunk_size, dense_chunk_size, per_row
 
 _CELL_MARGIN = 0.49  # of the step to a neighbour: just inside the cell, never on its border
 
@@ -39,7 +40,7 @@ def _distances(search: Search, chunk: Chunk, neurons: Tensor) -> Tensor:
         search.distance,
         search.costs_of(chunk, neurons[:, None])[:, 0],
     )
-    return distance.finish(costs, distance.scaling.coverage(chunk.values) if chunk.gaps else None)
+    return distance.finish(costs, chunk.coverage(distance.scaling))
 
 
 def all_distances(search: Search, rows: Rows) -> Tensor:
@@ -53,10 +54,15 @@ def all_distances(search: Search, rows: Rows) -> Tensor:
     )
 
     def measure(chunk: Chunk) -> Tensor:
-        coverage = distance.scaling.coverage(chunk.values)[:, None] if chunk.gaps else None
-        return distance.finish(search.costs_of(chunk), coverage)
+        return distance.finish(search.costs_of(chunk), _coverage(search, chunk))
 
-    return rows.gather(measure, (n_neurons,), size=max(scratch_cells(rows.device) // n_neurons, 1))
+    size = min(max(scratch_cells(rows.device) // n_neurons, 1), chunk_size(search, rows))
+    return rows.gather(measure, (n_neurons,), size=size)
+
+
+def _coverage(search: Search, chunk: Chunk) -> Tensor | None:
+    coverage = chunk.coverage(search.distance.scaling)
+    return None if coverage is None else coverage[:, None]
 
 
 def rebuild(search: Search, values: Tensor, best: Tensor) -> Tensor:
@@ -74,7 +80,9 @@ def reconstruct(search: Search, rows: Rows, gaps_only: bool) -> Tensor:
         prototypes = rebuild(search, values, search.match(chunk.prepared(rows.prepare)).best)
         return torch.where(values.isnan(), prototypes, values) if gaps_only else prototypes
 
-    return rows.raw().gather(task, (rows.n_features,), size=chunk_size(search, rows))
+    what = f"A dense table of {len(rows):,} x {rows.n_features:,}"
+    require_memory(8 * len(rows) * rows.n_features, what, "Pass fewer rows at a time.")
+    return rows.raw().gather(task, (rows.n_features,), size=dense_chunk_size(search, rows))
 
 
 def embed(search: Search, rows: Rows) -> Tensor:
@@ -98,12 +106,11 @@ def embed(search: Search, rows: Rows) -> Tensor:
     whole_spans = neighbor_distances(distance, prototypes, around)
 
     def place(chunk: Chunk, matches: Matches) -> Tensor:
-        best, values = matches.best, chunk.values
-        coverage = distance.scaling.coverage(values)[:, None] if chunk.gaps else None
+        best, coverage = matches.best, _coverage(search, chunk)
         far = distance.finish(search.costs_of(chunk, neighbors[best]), coverage)
         spans = whole_spans[best]
-        if chunk.gaps:
-            own = distance.normalize(prototypes[best].masked_fill_(values.isnan(), torch.nan))
+        if chunk.gaps and not isinstance(chunk, SparseChunk):
+            own = distance.normalize(prototypes[best].masked_fill_(chunk.values.isnan(), torch.nan))
             partial = distance.finish(search.costs(own, True, neighbors[best]), coverage)
             spans = partial.masked_fill_(spans.isnan(), torch.nan)
         near, far, spans = (distance.as_length(d) ** 2 for d in (matches.distances, far, spans))

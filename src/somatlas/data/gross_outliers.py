@@ -182,11 +182,11 @@ def _count_by_distance(rows: Rows, columns: Indices, bulk: _Bulk) -> Floats:
     inside = _limits_of(rows, columns, bulk.at(np.ones_like(bulk.fence)))
 
     def collect(chunk: Chunk) -> tuple[Indices, Floats]:
-        row, column = inside.excludes(chunk.values).nonzero(as_tuple=True)
+        row, column, values = chunk.cells_outside(*inside)
         weights = 1.0 if chunk.weights is None else chunk.weights[row].cpu().numpy()
         place = columns.searchsorted(column.cpu().numpy())
         with np.errstate(over="ignore"):
-            offset = chunk.values[row, column].cpu().numpy() - bulk.centre[place]
+            offset = values.cpu().numpy() - bulk.centre[place]
             distance = np.abs(offset / bulk.radius[place]).clip(1, _BIN_RATIO ** (_BINS - 0.5))
         bins = (np.log(distance) / math.log(_BIN_RATIO)).astype(np.int64)
         keys = np.ravel_multi_index((offset > 0, place, bins), shape[1:])
@@ -198,7 +198,7 @@ def _count_by_distance(rows: Rows, columns: Indices, bulk: _Bulk) -> Floats:
 
     def add_up() -> Iterator[list[Tensor]]:
         sums = np.zeros(shape)
-        for keys, terms in rows.map(collect):
+        for keys, terms in rows.map(collect, rows.sparse_chunk):
             for total, term in zip(sums.reshape(4, -1), terms, strict=True):
                 np.add.at(total, keys, term)
         yield [torch.from_numpy(sums)]

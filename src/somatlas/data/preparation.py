@@ -14,6 +14,7 @@ from somatlas.data.error_bars import relative_errors
 from somatlas.data.gross_outliers import data_limits, no_limits
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
+from somatlas.data.sparse_chunk import Directions
 from somatlas.data.spreads import FAR_APART, column_spreads, imbalance
 from somatlas.data.statistics import Bounds, Scan, fit_scale, moments, scan
 from somatlas.distances import Distance, Form, Scaling
@@ -89,13 +90,15 @@ def apply_scaling(
 def prepared_for(distance: Distance, rows: Rows) -> Rows:
     """Return `rows` as the cost of `distance` takes them."""
     rows = checked_for(distance, rows)
-    return rows.changed(prepare=distance.prepare_rows) if distance.directional else rows
+    return rows.changed(prepare=Directions(distance)) if distance.directional else rows
 
 
 def checked_for(distance: Distance, rows: Rows) -> Rows:
     """Return `rows` that refuse, as they are read, what has no meaning under the `distance`."""
     if rows.errors is not None and distance.form != Form.SQUARES:
         raise ValueError(f"errors= needs metric='euclidean', not {distance.name!r}.")
+    if distance.aligns and rows.sparse_chunk:
+        raise ValueError(f"metric={distance.name!r} needs dense series. Pass X.toarray().")
     return rows.changed(amounts_for=distance.name) if distance.needs_amounts else rows
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from somatlas.data.devices import CPU, scratch_cells
 from somatlas.data.table import Table
+from somatlas.distances import Scaling
 from somatlas.grid import Floats, Indices
 from somatlas.resources import ordered_map
 
@@ -30,6 +31,31 @@ class Chunk(NamedTuple):
     gaps: bool  # False promises that there is no NaN
     # With error bars: what each scaled difference is multiplied by, in float64; 0 for a gap.
     precisions: Tensor | None = None
+
+    @property
+    def length(self) -> int:
+        """The number of rows."""
+        return len(self.values)
+
+    def to_numpy(self, columns: Indices | slice) -> NDArray[Any]:
+        """Return some `columns` as an array."""
+        return self.values.cpu().numpy()[:, columns]
+
+    def coverage(self, scaling: Scaling) -> Tensor | None:
+        """Return each row's share of the feature weight that is present; None without gaps."""
+        return scaling.coverage(self.values) if self.gaps else None
+
+    def cells_outside(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the row, the column and the value of each cell outside a range; a gap is not."""
+        values = self.values
+        outside = (values < low.to(values.dtype)).logical_or_(values > high.to(values.dtype))
+        row, column = outside.nonzero(as_tuple=True)
+        return row, column, values[row, column]
+
+    def rows_outside(self, low: Tensor, high: Tensor) -> Tensor:
+        """Return which rows have a cell outside a range."""
+        found = torch.zeros(self.length, dtype=torch.bool, device=low.device)
+        return found.index_fill_(0, self.cells_outside(low, high)[0], True)
 
     def weighted_values(self) -> tuple[Tensor, Tensor]:
         """Return the values and their float64 weights. A missing value is a 0 of weight 0.
@@ -214,9 +240,13 @@ class Rows(ABC):
         shards = self.collect(lambda: [task(block.active()) for block in self.blocks()])
         return np.concatenate([part for parts in shards for part in parts])
 
+    def active_weights(self) -> Floats:
+        """Return the whole source's positive weights."""
+        return self.concatenate(lambda b: np.ones(len(b)) if b.weights is None else b.weights)
+
     def to_numpy(self, columns: Indices | slice = slice(None)) -> NDArray[Any]:
         """Return the whole source's rows of positive weight as one array. This is for samples."""
-        return self.concatenate(lambda b: b.read(slice(0, len(b))).values.cpu().numpy()[:, columns])
+        return self.concatenate(lambda block: block.read(slice(0, len(block))).to_numpy(columns))
 
     def sample(self, size: int, rng: np.random.Generator) -> Rows:
         """Return `size` rows drawn evenly from all of them, or all if there are no more."""

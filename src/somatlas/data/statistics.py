@@ -13,6 +13,8 @@ from torch import Tensor
 
 from somatlas.data.devices import CPU
 from somatlas.data.rows import Chunk, Rows
+from somatlas.data.sparse import row_numbers
+from somatlas.data.sparse_chunk import SparseChunk
 from somatlas.grid import Floats, Indices
 
 SCALES = ("standard", "minmax", "robust")
@@ -67,26 +69,30 @@ def scan(rows: Rows, deciding: Tensor, limits: Bounds | None = None) -> Scan:
     outside: list[Indices] = []
 
     def measure(chunk: Chunk) -> tuple[Bounds, bool]:
-        values, reasons = chunk.values, []
+        reasons = []
         if chunk.gaps:
-            relevant = values if deciding.all() else values[:, deciding]
-            reasons.append((unmatched, relevant.nan_to_num(-torch.inf).amax(dim=1).isinf()))
+            reasons.append((unmatched, _without_values(chunk, deciding)))
         if limits is not None:
-            reasons.append((outside, limits.excludes(values).any(dim=1)))
+            reasons.append((outside, chunk.rows_outside(*limits)))
         idle = None if chunk.weights is None else chunk.weights == 0
         for listed, found in reasons:
             new, idle = (found, found) if idle is None else (found & ~idle, found | idle)
             listed.append(new.nonzero()[:, 0].cpu().numpy() + chunk.span.start)
-        if idle is not None and idle.any():
-            values = values.masked_fill(idle[:, None], torch.nan)
-        low = high = values
-        if chunk.gaps or values is not chunk.values:
-            low, high = values.nan_to_num(torch.inf), values.nan_to_num(-torch.inf)
+        idle = idle if idle is not None and idle.any() else None
+        if isinstance(chunk, SparseChunk):
+            return _sparse_range(
+                chunk.matrix if idle is None else chunk.matrix[~idle.numpy()]
+            ), False
+        low = high = (
+            chunk.values if idle is None else chunk.values.masked_fill(idle[:, None], torch.nan)
+        )
+        if chunk.gaps or idle is not None:
+            low, high = low.nan_to_num(torch.inf), high.nan_to_num(-torch.inf)
         return Bounds(_fold(low, "amin"), _fold(high, "amax")), chunk.gaps
 
     def one_pass() -> tuple[Bounds | None, bool, int]:
         bounds, gaps = None, False
-        for part, gapped in rows.map(measure):
+        for part, gapped in rows.map(measure, rows.sparse_chunk):
             bounds, gaps = part if bounds is None else bounds.union(part), gaps or gapped
         return bounds and bounds.to(CPU), gaps, sum(map(len, unmatched + outside))
 
@@ -97,6 +103,21 @@ def scan(rows: Rows, deciding: Tensor, limits: Bounds | None = None) -> Scan:
     kept = rows.without(_sorted(unmatched + outside), weigh) if any(n_lost) else rows
     bounds = reduce(Bounds.union, filter(None, ranges)).to(rows.device)
     return Scan(kept.changed(gaps=any(gaps)), bounds, _sorted(outside))
+
+
+def _without_values(chunk: Chunk, deciding: Tensor) -> Tensor:
+    if isinstance(chunk, SparseChunk):
+        return torch.from_numpy(chunk.lost)
+    relevant = chunk.values if deciding.all() else chunk.values[:, deciding]
+    return relevant.nan_to_num(-torch.inf).amax(dim=1).isinf()
+
+
+def _sparse_range(matrix: Any) -> Bounds:
+    has_zero = np.bincount(matrix.indices, minlength=matrix.shape[1]) < matrix.shape[0]
+    low, high = np.where(has_zero, 0.0, np.inf), np.where(has_zero, 0.0, -np.inf)
+    np.minimum.at(low, matrix.indices, matrix.data)
+    np.maximum.at(high, matrix.indices, matrix.data)
+    return Bounds(torch.from_numpy(low), torch.from_numpy(high))
 
 
 def _sorted(parts: list[Indices]) -> Indices:
@@ -124,22 +145,39 @@ def moments(rows: Rows, bounds: Bounds) -> tuple[Tensor, Tensor]:
     middle = (bounds.low + bounds.high) / 2  # sums about it do not cancel
 
     def measure(chunk: Chunk) -> list[Tensor]:
+        if isinstance(chunk, SparseChunk):
+            return [torch.from_numpy(part) for part in _sparse_moments(chunk, middle.numpy())]
         shifted, weights = chunk._replace(values=chunk.values - middle).weighted_values()
         by_row = weights[:, 0] if not chunk.gaps else chunk.weights  # a gap's value is 0 anyway
         by_row = shifted.new_ones(len(shifted)) if by_row is None else by_row
         mass = weights.sum(dim=0).expand(len(middle)).clone()
         return [mass, by_row @ shifted, by_row @ shifted.square()]
 
-    mass, total, squares = rows.total(rows.map(measure), [middle.shape] * 3)
+    mass, total, squares = rows.total(rows.map(measure, rows.sparse_chunk), [middle.shape] * 3)
     mean = (total / mass).nan_to_num_(0.0)
     return middle + mean, (squares / mass - mean.square()).nan_to_num_(0.0).clamp_(min=0).sqrt_()
+
+
+def _sparse_moments(chunk: SparseChunk, middle: Floats) -> list[Any]:
+    """Return each feature's weight, and its sums of the first two powers about the `middle`."""
+    matrix, weights = chunk.matrix, chunk.row_weights()
+    own, shifted = weights[row_numbers(matrix)], matrix.data - middle[matrix.indices]
+    stored, total, squares = (
+        np.bincount(matrix.indices, own * term, len(middle)) for term in (1, shifted, shifted**2)
+    )
+    zeros = (weights.sum() - stored).clip(min=0)
+    return [
+        np.full(len(middle), weights.sum()),
+        total - zeros * middle,
+        squares + zeros * middle**2,
+    ]
 
 
 def quartiles(rows: Rows) -> Tensor:
     """Return the three quartiles of each feature, a row of weight k counting as k rows."""
     rows = rows.sample(_QUANTILE_ROWS, np.random.default_rng(0))
     result = np.full((3, rows.n_features), np.nan)
-    row_weights = rows.concatenate(lambda b: np.ones(len(b)) if b.weights is None else b.weights)
+    row_weights = rows.active_weights()
     weighted = (row_weights != 1).any()
     for feature in range(rows.n_features):
         column = rows.concatenate(methodcaller("column", feature))

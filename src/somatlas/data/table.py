@@ -28,13 +28,12 @@ from somatlas.data.frames import (
     listed,
 )
 from somatlas.data.levels import Levels
+from somatlas.data.sparse import SparseValues, is_sparse_tensor
 from somatlas.grid import Indices
 
-Values = NDArray[Any] | Tensor | Features  # a tensor only when it is not on the CPU
+Values = NDArray[Any] | Tensor | Features | SparseValues  # a tensor only when it is not on the CPU
 
 HOST_ONLY = ("mps",)  # devices without float64, whose tensors are worked on as copies on the host
-
-_SPARSE = "Sparse input is not supported. Pass dense data: X.toarray(), or X.to_dense()."
 
 
 class NoRowsError(ValueError):
@@ -274,10 +273,10 @@ def read_weights(
 
 
 def _from_tensor(X: Tensor) -> Values:
-    if X.layout != torch.strided:
-        raise TypeError(_SPARSE)
     if X.is_complex():
         raise ValueError(COMPLEX)
+    if is_sparse_tensor(X):
+        return SparseValues.of_tensor(X)
     X = X.detach()
     if X.device.type in HOST_ONLY:
         X = X.cpu()
@@ -286,9 +285,11 @@ def _from_tensor(X: Tensor) -> Values:
     return (X.float() if X.dtype == torch.bfloat16 else X).numpy()
 
 
-def _from_array(X: Any, name: str) -> NDArray[Any]:
+def _from_array(X: Any, name: str) -> Values:
     if type(X) is not np.ndarray and sparse.issparse(X):
-        raise TypeError(_SPARSE)
+        if X.dtype.kind == "c":
+            raise ValueError(COMPLEX)
+        return SparseValues(X)
     _refuse_holders(X, name)
     try:
         values = to_array(X, name)

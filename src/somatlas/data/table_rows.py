@@ -15,6 +15,8 @@ from torch import Tensor
 from somatlas.data.devices import CPU, as_tensor, spare_bytes
 from somatlas.data.encoding import Features
 from somatlas.data.rows import Chunk, Count, ErrorBars, Rows, Shape, Transform
+from somatlas.data.sparse import SparseValues
+from somatlas.data.sparse_chunk import Directions, SparseChunk
 from somatlas.data.table import Table, working_dtype
 from somatlas.grid import Floats, Indices
 
@@ -43,6 +45,16 @@ class TableRows(Rows):
     def count(self) -> Count:
         return Count.of(len(self), self.weights)
 
+    @cached_property
+    def sparse_chunk(self) -> int | None:
+        values, prepare = self.table.values, self.prepare
+        if not isinstance(values, SparseValues) or self.device != CPU:
+            return None
+        changes_cells = self.hide or self.errors or self.amounts_for
+        if changes_cells or (isinstance(prepare, Directions) and not prepare.keeps_zeros):
+            return None
+        return values.chunk_rows(LARGEST_VALUE)
+
     def blocks(self) -> Iterator[TableRows]:
         yield self
 
@@ -64,6 +76,8 @@ class TableRows(Rows):
     def resident(self) -> TableRows:
         """Convert or upload the rows once, not on every pass, if there is room for the copy."""
         values, dtype = self.table.values, working_dtype(self.table.values)
+        if isinstance(values, SparseValues):
+            return self._in_order(values)
         if isinstance(values, Tensor):
             ready = values.device == self.device
         elif isinstance(values, Features):
@@ -93,8 +107,12 @@ class TableRows(Rows):
 
     def read(self, span: slice) -> Chunk:
         index = span if self.selection is None else self.selection[span]
-        values, precisions = self._fetch(index), None
         weights = None if self.weights is None else as_tensor(self.weights[span], self.device)
+        if isinstance(self.table.values, SparseValues) and self.sparse_chunk:
+            return SparseChunk.of(span, self.table.values.rows(index), weights).prepared(
+                self.prepare
+            )
+        values, precisions = self._fetch(index), None
         if self.start:
             span = slice(self.start + span.start, self.start + span.stop)
         if self.errors is not None:
@@ -127,6 +145,15 @@ class TableRows(Rows):
     def _cumulative_weight(self) -> Floats:
         assert self.weights is not None
         return self.weights.cumsum()
+
+    def _in_order(self, values: SparseValues) -> TableRows:
+        """Sort the stored values of each row once, not on every pass, if there is room for it."""
+        small = 12 * values.matrix.nnz <= spare_bytes(CPU)
+        if self.selection is not None or not small or values.matrix.has_canonical_format:
+            return self
+        return replace(
+            self, table=replace(self.table, values=SparseValues(values.rows(slice(None))))
+        )
 
     def _select(self, index: Indices, weights: Floats | None) -> TableRows:
         index = index if self.selection is None else self.selection[index]

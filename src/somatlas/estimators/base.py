@@ -1,6 +1,6 @@
 """What every estimator does before and after its work: check the input, and store the fit."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -18,6 +18,7 @@ class Estimator(BaseEstimator, Saveable):  # type: ignore[misc]
 
     n_features_in_: int
     _schema: Schema
+    _takes_sparse: ClassVar[bool] = True
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in vars(self)
@@ -25,6 +26,7 @@ class Estimator(BaseEstimator, Saveable):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self._takes_sparse
         return tags
 
     def _require_fitted(self) -> None:

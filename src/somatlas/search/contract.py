@@ -56,6 +56,8 @@ class Search(ABC):
     `n_rows` is how many rows will be searched, and so how much preparation can pay off.
     """
 
+    takes_sparse = False  # whether `match` and `costs_of` leave a `SparseChunk` sparse
+
     def __init__(self, grid: Grid, distance: Distance, prototypes: Tensor, n_rows: int) -> None:
         self.grid = grid
         self.distance = distance

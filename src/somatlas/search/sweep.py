@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from somatlas.data.devices import scratch_cells
-from somatlas.data.rows import Chunk, Rows
+from somatlas.data.rows import Chunk, Rows, spans
+from somatlas.resources import ordered_map
 from somatlas.search.contract import Matches, NeuronSums, Search
+from somatlas.search.sparse_sums import sparse_sums
 
 
 def chunk_size(search: Search, rows: Rows) -> int:
     """Return rows for each chunk: enough chunks to share out, each worth handing to a thread."""
+    if search.takes_sparse and rows.sparse_chunk:
+        return min(rows.sparse_chunk, max(math.ceil(len(rows) / 4), 256))
+    return dense_chunk_size(search, rows)
+
+
+def dense_chunk_size(search: Search, rows: Rows) -> int:
+    """Return `chunk_size` for a task that reads the chunk's `values`, even if they are sparse."""
     n_neurons, n_features = search.prototypes.shape
     if rows.device.type != "cpu":
         return max(2 * scratch_cells(rows.device) // (n_features + 8), 1)
@@ -42,9 +52,19 @@ def sums_and_scatter(
     """Return `neuron_sums`, and each neuron's squared differences from the mean of its rows."""
     *fields, squares = _add_up(search, rows, labels, advance, squares=True)
     sums = NeuronSums(*fields)
-    # Squares were taken about the prototypes, so that a large offset costs no digits.
-    offsets = (sums.values / sums.weights).sub_(search.prototypes).square_().mul_(sums.weights)
-    return sums, squares.sub_(offsets.nan_to_num_(0.0)).clamp_(min=0)
+
+    def centre(span: slice) -> None:
+        offsets = sums.values[span] / sums.weights[span]
+        if not rows.sparse_chunk:  # squares about the prototypes lose no digits to a large offset
+            offsets -= search.prototypes[span]
+        squares[span].sub_(offsets.square_().mul_(sums.weights[span]).nan_to_num_(0.0)).clamp_(
+            min=0
+        )
+
+    step = max(scratch_cells(rows.device) // rows.n_features, 1)
+    for _ in (ordered_map if squares.is_cpu else map)(centre, spans(len(squares), step)):
+        pass
+    return sums, squares
 
 
 def _add_up(
@@ -55,10 +75,24 @@ def _add_up(
     n_neurons = search.grid.n_neurons
     shapes = NeuronSums.shapes(n_neurons, rows.n_features, gaps)
 
-    def add_up(chunk: Chunk) -> tuple[Sequence[Tensor], int]:
+    def match(chunk: Chunk) -> Matches:
         matches = search.match(chunk, second=True)
         if labels is not None:
             labels[chunk.span].copy_(matches.best)
+        return matches
+
+    def matched() -> Iterator[Any]:
+        for chunk, matches in rows.map(
+            lambda chunk: (chunk, match(chunk)), chunk_size(search, rows)
+        ):
+            advance(chunk.length * n_neurons)
+            yield chunk, matches
+
+    if rows.sparse_chunk:
+        return sparse_sums(search.grid, rows.n_features, matched(), squares)
+
+    def add_up(chunk: Chunk) -> tuple[Sequence[Tensor], int]:
+        matches = match(chunk)
         sums = search.sums(chunk, matches, gaps)
         return (*sums, search.squares(chunk, matches)) if squares else sums, len(chunk.values)
 

@@ -70,13 +70,14 @@ class Job(NamedTuple):
             raise ValueError(f"errors= needs algorithm='batch', not {settings.algorithm!r}.")
         require_backend(settings.search_backend, old.distance if old else settings.distance, rows)
         if grid and not old:
-            require_room(grid, schema.n_features)
+            require_room(grid, rows)
         return cls(settings, schema, rows)
 
 
-def require_room(grid: Grid, n_features: int) -> Grid:
+def require_room(grid: Grid, rows: Rows) -> Grid:
     """Return `grid`, if there is memory enough to train a map on it."""
     copies = 24 if grid.hexagonal else 16  # sums in flight, their smoothing, the search's layout
+    copies, n_features = 6 if rows.sparse_chunk else copies, rows.n_features
     require_memory(
         8 * grid.n_neurons * (copies * n_features + 64),
         f"A map of shape {grid.shape} with {n_features:,} features",

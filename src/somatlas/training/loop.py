@@ -26,15 +26,16 @@ from somatlas.search.sweep import neuron_sums, sums_and_scatter
 from somatlas.training.growth import GrowingTrainer
 from somatlas.training.initialization import auto_neurons, auto_shape
 from somatlas.training.job import Job, require_room
-from somatlas.training.plan import SAMPLE_FROM_ROWS
-from somatlas.training.principal import EXACT_FEATURES, Principal, principal_components
+from somatlas.training.overview import overview as overview
+from somatlas.training.principal import Principal
 from somatlas.training.progress import Progress
 from somatlas.training.rules import blend_rule, update
 from somatlas.training.settings import Settings
 from somatlas.training.smoothing import Neighborhood, smooth
 from somatlas.training.trainers import BatchTrainer, StepTrainer
+from somatlas.training.wide import WideTrainer, suits_wide_plan
 
-_OVERVIEW_ROWS = 512, 2048  # enough to place a start that the first epoch smooths over anyway
+_AUTO_CELLS = 4e7  # the most values in a codebook of automatic size
 _LONGEST_HISTORY = 10_000  # a stream may call partial_fit without end
 _DROWNING = 2 * FAR_APART  # a bare array may well be points in a space
 
@@ -65,11 +66,13 @@ def train_from(settings: Settings, data: TrainingData, principal: Principal) -> 
     grid = settings.grid or rows.agree(lambda: _auto_grid(settings, rows, principal))
     rule = BatchTrainer if settings.algorithm == "batch" else StepTrainer
     with closing(Progress(settings.verbose)) as progress:
+        rule = WideTrainer if suits_wide_plan(settings, data) else rule
         trainer = (GrowingTrainer if settings.growth else rule)(settings, data, grid, progress)
         records: list[Record] = []
         stopped = False
         for record in trainer.epochs(principal):
             if stopped := _report(settings, record):
+                trainer.stop()
                 break  # the final map's own record takes this one's place
             records.append(record)
         trainer.prototypes, grid = rows.agree_on(trainer.prototypes), trainer.grid
@@ -155,6 +158,8 @@ def _label(
     if rows.count.mass != rows.count.active:
         counts = _count_rows(rows, neurons, search.grid.n_neurons)
     stats = NeuronStats(sums.values, sums.weights, sums.hits, data.bounds, scatter, counts)
+    if not data.distance.of_points:
+        stats = replace(stats, distances=sums.distances)
     if rows.errors is not None or data.distance.aligns:
         stats = stats.by_rows()
     return stats, neurons, sums.errors()
@@ -165,20 +170,6 @@ def _count_rows(rows: Rows, neurons: Indices, n_neurons: int) -> torch.Tensor:
     active = neurons if rows.weights is None else neurons[rows.weights > 0]
     own = torch.from_numpy(np.bincount(active + 1, minlength=n_neurons + 1)[1:])
     return rows.total([[own.to(rows.device, torch.float64)]], [(n_neurons,)])[0]
-
-
-def overview(settings: Settings, data: TrainingData) -> Principal:
-    """Summarise the data."""
-    rows = data.rows
-    starts_by_pca = isinstance(settings.init, str) and settings.init == "pca"
-    exact = settings.n_epochs is not None and starts_by_pca and rows.n_features <= EXACT_FEATURES
-    if not exact and rows.n_counted > SAMPLE_FROM_ROWS:
-        count = min(max(rows.n_counted // 8, _OVERVIEW_ROWS[0]), _OVERVIEW_ROWS[1])
-        rows = rows.sample(count, np.random.default_rng(0))
-    principal = principal_components(data, rows)
-    if rows is not data.rows and not principal.deviations[0]:  # it missed the few rows that differ
-        return principal_components(data, data.rows)
-    return principal
 
 
 def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal) -> None:
@@ -206,5 +197,6 @@ def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal)
 
 def _auto_grid(settings: Settings, rows: Rows, principal: Principal) -> Grid:
     neurons = auto_neurons(rows.count.active, settings.sized_for_clusters, bool(rows.gaps))
+    neurons = min(neurons, max(_AUTO_CELLS / rows.n_features, 16))
     shape = auto_shape(neurons, principal, settings.topology, settings.pbc)
-    return require_room(shared_grid(shape, settings.topology, settings.pbc), rows.n_features)
+    return require_room(shared_grid(shape, settings.topology, settings.pbc), rows)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ from torch import Tensor
 
 from somatlas.data.preparation import TrainingData
 from somatlas.data.rows import Chunk, Rows
+from somatlas.data.sparse_chunk import SparseChunk
 from somatlas.data.statistics import moments
+from somatlas.resources import ordered_map
 
 EXACT_FEATURES = 128  # wider data is searched in a Krylov subspace, with no d x d matrix
 _KRYLOV_WIDTH, _KRYLOV_DEPTH = 6, 4
@@ -31,7 +33,7 @@ def principal_components(data: TrainingData, rows: Rows) -> Principal:
     """Summarise `rows`, a selection of `data`. A gap counts as the feature's mean."""
     mean, spread = moments(rows, data.bounds)
     gain = data.distance.gain
-    covariance_times = _covariance_operator(rows, mean, gain)
+    covariance_times = covariance_operator(rows, mean, gain)
     if rows.n_features <= EXACT_FEATURES:
         basis, product = torch.diag(torch.ones_like(gain)), covariance_times(None)
     else:
@@ -55,33 +57,68 @@ def _sign(loadings: np.ndarray) -> float:
     return float(np.sign(loadings[(sizes >= sizes.max() * (1 - 1e-6)).argmax()]))
 
 
-def _covariance_operator(
+class Centred:
+    """A chunk minus the `mean`, for products. A gap counts as the mean."""
+
+    def __init__(self, chunk: Chunk, mean: Tensor) -> None:
+        self._chunk, self._mean = chunk, mean
+        if not isinstance(chunk, SparseChunk):
+            self._dense = (
+                (chunk.values - mean).nan_to_num_(0.0) if chunk.gaps else chunk.values - mean
+            )
+
+    def times(self, vectors: Tensor) -> Tensor:
+        """Return the rows' products with (d, k) `vectors`."""
+        if not isinstance(self._chunk, SparseChunk):
+            return self._dense @ vectors
+        products = torch.from_numpy(self._chunk.matrix @ vectors.numpy()).sub_(self._mean @ vectors)
+        return products.masked_fill_(torch.from_numpy(self._chunk.lost)[:, None], 0)
+
+    def scatter_times(self, vectors: Tensor) -> Tensor:
+        """Return the weighted sum of ``x (x @ vectors)`` over the rows x."""
+        chunk, scores = self._chunk, self.times(vectors)
+        scores = scores if chunk.weights is None else scores.mul_(chunk.weights[:, None])
+        if not isinstance(chunk, SparseChunk):
+            return (scores.T @ self._dense).T
+        sums = torch.from_numpy(chunk.matrix.T @ scores.numpy())
+        return sums.addr_(self._mean, scores.sum(dim=0), alpha=-1)
+
+    def scatter(self) -> Tensor:
+        """Return `scatter_times` the identity."""
+        chunk = self._chunk
+        if isinstance(chunk, SparseChunk):
+            return self.scatter_times(torch.diag(torch.ones_like(self._mean)))
+        rooted = (
+            self._dense if chunk.weights is None else self._dense * chunk.weights.sqrt()[:, None]
+        )
+        return rooted.T @ rooted
+
+
+def covariance_operator(
     rows: Rows, mean: Tensor, gain: Tensor
 ) -> Callable[[Tensor | None], Tensor]:
     """Return the map from vectors V to ``cov(x, (x * gain) @ V)``; None is the identity."""
     total, d = rows.count.mass, rows.n_features
-
-    def centre(chunk: Chunk) -> Tensor:
-        centred = chunk.values - mean
-        if chunk.gaps:
-            centred.nan_to_num_(0.0)
-        return centred if chunk.weights is None else centred.mul_(chunk.weights.sqrt()[:, None])
-
-    def part(centred: Tensor, vectors: Tensor | None) -> Tensor:
-        if vectors is None:
-            return (centred.T @ centred).mul_(gain)
-        return ((centred @ (vectors * gain[:, None])).T @ centred).T
-
-    small = d > EXACT_FEATURES and len(rows) * d <= _KEPT_CELLS
-    kept = list(rows.map(centre, len(rows))) if small else None  # the Krylov search returns to it
+    # Each chunk's product is as large as the vectors, so wide rows go in few chunks.
+    size = None if d <= EXACT_FEATURES else max(min(-(-len(rows) // 2), _KEPT_CELLS // d), 1)
+    size = max(-(-len(rows) // 2), rows.sparse_chunk) if rows.sparse_chunk else size
+    small = d > EXACT_FEATURES and (rows.sparse_chunk or len(rows) * d <= 2 * _KEPT_CELLS)
+    kept = list(rows.map(lambda chunk: Centred(chunk, mean), size)) if small else None
 
     def product(vectors: Tensor | None) -> Tensor:
-        terms: Iterable[list[Tensor]] = (
-            rows.map(lambda chunk: [part(centre(chunk), vectors)])
+        scaled = None if vectors is None else vectors * gain[:, None]
+
+        def part(centred: Centred) -> list[Tensor]:
+            return [
+                centred.scatter().mul_(gain) if scaled is None else centred.scatter_times(scaled)
+            ]
+
+        terms = (
+            rows.map(lambda chunk: part(Centred(chunk, mean)), size)
             if kept is None
-            else ([part(centred, vectors)] for centred in kept)
+            else (ordered_map if mean.is_cpu else map)(part, kept)
         )
-        return rows.total(terms, [(d, d if vectors is None else vectors.shape[1])])[0] / total
+        return rows.total(terms, [(d, d if vectors is None else vectors.shape[1])])[0].div_(total)
 
     return product
 

@@ -8,12 +8,15 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from somatlas.data.rows import spans
 from somatlas.data.statistics import Bounds
 from somatlas.distances import Distance
+from somatlas.resources import ordered_map
 from somatlas.training.smoothing import Neighborhood, SmoothedSums, smooth
 
 Rule = Callable[[Tensor, SmoothedSums, Bounds], Tensor]
 
+_BLOCK_CELLS = 2**17
 _LEAST_WEIGHT = 1e-290  # a smaller one is about to underflow, and has lost its digits
 
 
@@ -35,7 +38,22 @@ def update(
     distance: Distance | None,
 ) -> Tensor:
     """Smooth the `sums`, apply the `rule` within `bounds`, and normalise for any `distance`."""
-    moved = rule(prototypes, smooth(neighborhood, sums.values, sums.weights), bounds)
+
+    def moved_in(features: slice) -> Tensor:
+        weights = sums.weights if sums.weights.shape[1] == 1 else sums.weights[:, features]
+        smoothed = smooth(neighborhood, sums.values[:, features], weights)
+        return rule(prototypes[:, features], smoothed, Bounds(*(end[features] for end in bounds)))
+
+    step = max(_BLOCK_CELLS // len(prototypes), 128)
+    if rule is batch_rule and prototypes.is_cpu and prototypes.shape[1] > 2 * step:
+        # A wide codebook goes through the cache in blocks, without copies of its own size.
+        moved = torch.empty_like(prototypes)
+        for _ in ordered_map(
+            lambda span: moved[:, span].copy_(moved_in(span)), spans(prototypes.shape[1], step)
+        ):
+            pass
+    else:
+        moved = rule(prototypes, smooth(neighborhood, sums.values, sums.weights), bounds)
     return moved if distance is None else distance.normalize(moved)
 
 

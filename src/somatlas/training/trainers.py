@@ -53,6 +53,9 @@ class Trainer(ABC):
     def epochs(self, principal: Principal) -> Iterator[Record]:
         """Train, yielding the record of every epoch but the last."""
 
+    def stop(self) -> None:  # noqa: B027  most trainers always hold their prototypes
+        """Make `prototypes` the map as it is now, when the epochs are broken off."""
+
     def search(self, grid: Grid, n_rows: int, heskes: bool = False) -> Search:
         """Move the prototypes to `grid`, and return a search of them for `n_rows`."""
         self._move_to(grid)
@@ -68,17 +71,21 @@ class Trainer(ABC):
             self.prototypes, self.stage = self.data.distance.normalize(moved), grid
 
     def _start(self, principal: Principal, pairs: int, searches: int) -> None:
-        """Set the first prototypes, and choose the search for the work ahead and the last pass."""
+        """Set the first prototypes, and choose the search."""
+        self._choose_search(pairs, searches)
+        self.prototypes = initial_prototypes(
+            self.settings.init, self.stage, self.data, principal, self.rng
+        )
+
+    def _choose_search(self, pairs: int, searches: int) -> None:
+        """Choose the search for the work ahead and the last pass."""
         settings, data = self.settings, self.data
         last_pass = len(data.rows) * self.grid.n_neurons
         self.progress.expect(pairs + last_pass)
-        searched = (
-            last_pass + pairs if searches else last_pass
-        )  # the online rule has its own search
+        searched = last_pass + pairs if searches else last_pass  # the online rule has its own
         self._search_class = choose_search(
             settings.search_backend, data.distance, data.rows, searched, searches + 1
         )
-        self.prototypes = initial_prototypes(settings.init, self.stage, data, principal, self.rng)
 
 
 class BatchTrainer(Trainer):

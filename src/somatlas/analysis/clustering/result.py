@@ -61,7 +61,8 @@ class Clustering:
         The mean of each cluster's rows, in the data's units; under cosine, of their directions.
     scores : dict
         Estimates of the rows' "silhouette", "davies_bouldin", "calinski_harabasz" and "inertia",
-        by Euclidean distance in scaled units; and the mean of `connectedness`.
+        by Euclidean distance in scaled units, or under Bray-Curtis, Tanimoto, DTW or a metric of
+        your own by that distance; and the mean of `connectedness`.
     connectedness : ndarray of shape (n_clusters,)
         The share of each cluster that lies in its largest piece on the grid.
     silhouettes : ndarray of shape (rows, cols)
@@ -105,7 +106,7 @@ class Clustering:
 
             def clusters(chunk: Chunk) -> Tensor:
                 best = search.match(chunk).best if known is None else known[chunk.span]
-                return table[best].masked_fill_(fences.excludes(chunk.values).any(dim=1), -1)
+                return table[best].masked_fill_(chunk.rows_outside(*fences), -1)
 
             found = rows.gather(clusters, dtype=torch.int64, size=chunk_size(search, rows))
             return rows.table.result(found)
