@@ -156,3 +156,30 @@ def with_gaps(X, rng, share=0.2):
     X = np.where(rng.random(X.shape) < share, np.nan, X).astype(X.dtype)
     X[3] = np.nan
     return X
+
+
+def dtw_path(x, w, window, weights=None):
+    """The least sum of squares over the paths between two (steps, channels) series, and its path.
+
+    A missing value adds nothing. A path does not stay in a missing step, but for the two ends.
+    """
+    weights = np.ones(x.shape[1]) if weights is None else weights
+    paths = {(-1, -1): (0.0, [])}
+    for i in range(len(x)):
+        stays = i in (0, len(x) - 1) or (~np.isnan(x[i]) & (weights > 0)).any()
+        for j in range(max(i - window, 0), min(i + window + 1, len(w))):
+            sources = [(i - 1, j - 1), (i - 1, j)] + [(i, j - 1)] * int(stays)
+            cost, path = min((paths[s] for s in sources if s in paths), key=lambda p: p[0])
+            paths[i, j] = cost + np.nansum(weights * (x[i] - w[j]) ** 2), [*path, (i, j)]
+    return paths[len(x) - 1, len(w) - 1]
+
+
+def dtw(X, W, window, weights=None):
+    """All distances from series X, of one channel or several, to prototypes W."""
+    X = np.asarray(X, float).reshape(*np.shape(X)[:2], -1)
+    W = np.asarray(W, float).reshape(-1, *X.shape[1:])
+    weights = np.ones(X.shape[2]) if weights is None else np.asarray(weights, float)
+    costs = np.array([[dtw_path(x, w, window, weights)[0] for w in W] for x in X])
+    coverage = (~np.isnan(X) * weights).mean(axis=1).sum(axis=1) / weights.sum()
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(costs / coverage[:, None])

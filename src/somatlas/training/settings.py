@@ -89,11 +89,8 @@ class Settings:
         growth = Growth.parse(params) if params.keys() >= set(Growth._fields) else None
         shape = (2, 2) if growth else _shape(params["shape"], init, len(encoding.owners))
         distance = read_metric(params["metric"], params["metric_params"], encoding.row_shape)
-        if distance.aligns and params["algorithm"] == "online":
-            raise ValueError(
-                f"The online rule cannot average along the paths of metric={distance.name!r}. "
-                "Use algorithm='batch'."
-            )
+        if distance.aligns:
+            _require_series(distance.name, params["algorithm"], encoding)
         if not (params["callback"] is None or callable(params["callback"])):
             raise read.error("callback", "None or a callable")
         return cls(
@@ -191,6 +188,25 @@ def read_codebook(values: Any, name: str, encoding: Encoding | None = None) -> F
     if not sound.all():
         raise ValueError(f"{name} must be finite: it contains NaN, infinity or a value too large.")
     return codebook
+
+
+def _require_series(metric: str, algorithm: Any, encoding: Encoding) -> None:
+    """Refuse what has no meaning where a value may be matched to that of another column."""
+    if algorithm == "online":
+        raise ValueError(
+            f"The online rule cannot average along the paths of metric={metric!r}. "
+            "Use algorithm='batch'."
+        )
+    if encoding.levels:
+        raise ValueError(
+            f"metric={metric!r} needs series of numbers, but X has categories in "
+            f"{encoding.column_names[min(encoding.levels)]!r}. Drop that column."
+        )
+    if encoding.floors:
+        raise ValueError(
+            f"metric={metric!r} compares values of different columns, so log= cannot treat each "
+            "column in its own way. Take the logarithms of the series first."
+        )
 
 
 def _shape(shape: Any, init: str | Floats, n_features: int) -> tuple[int, int] | None:
