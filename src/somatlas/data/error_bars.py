@@ -12,7 +12,7 @@ from somatlas.data.rows import ErrorBars, Rows
 from somatlas.data.table import as_table, on_host, read_numbers
 from somatlas.data.table_rows import TableRows
 
-_TYPICAL_ROWS = 4096
+_TYPICAL_ROWS, _TYPICAL_CELLS = 4096, 2**18  # the most that the median error is taken over
 _SMALLEST = 1e-100  # so that a square of differences in such units cannot overflow
 
 
@@ -51,7 +51,8 @@ def relative_errors(rows: Rows, unit: Tensor) -> Rows:
     """Return `rows` under a new `unit`, with the median error as 1: equal errors are then none."""
     assert rows.errors is not None
     deviations = rows.errors.deviations
-    sample = deviations[:: 1 + len(deviations) // _TYPICAL_ROWS] / unit.cpu().numpy()
+    count = min(_TYPICAL_ROWS, 1 + _TYPICAL_CELLS // deviations.shape[1])
+    sample = deviations[:: 1 + len(deviations) // count] / unit.cpu().numpy()
     known = np.concatenate(rows.collect(lambda: sample[np.isfinite(sample) & (sample > 0)]))
     return rows.changed(
         errors=ErrorBars(deviations, unit * float(np.median(known) if len(known) else 1))

@@ -17,6 +17,10 @@ class Correlation(Cosine):
 
     name, form = "correlation", Form.CENTRED_CHORD
 
+    def for_complete_rows(self) -> Cosine:
+        """Return this distance under the form that it has between rows without gaps."""
+        return _OfCompleteRows(self.scaling)
+
     def normalize(self, means: Tensor) -> Tensor:
         """Centre every mean, and bring it to unit length."""
         return super().normalize(self._centred(means))
@@ -57,3 +61,9 @@ class Correlation(Cosine):
         centred = vectors - level
         noise = _ROUNDING * vectors.shape[-1] * self.scaling.length(level)
         return centred.mul_(self.scaling.length(centred) > noise)
+
+
+class _OfCompleteRows(Correlation):
+    """Rows and prototypes are centred beforehand, so only a gap makes this more than a chord."""
+
+    form = Form.CHORD

@@ -12,10 +12,17 @@ from somatlas.distances import NORM_FORMS, SPARSE_FORMS, SQUARED_FORMS, Distance
 from somatlas.search.contract import Search
 from somatlas.search.cuda import tensor_cores
 from somatlas.search.generic import GenericSearch
-from somatlas.search.shortlist import ShortlistSearch
+from somatlas.search.shortlist import ShortlistSearch, correlation_search
 
 BACKENDS = ("auto", "torch", "faiss")
 _MOST_FUSED_FEATURES = 100_000  # beyond this, float32's rounding bound rules nothing out
+_RATIO_FORMS = (Form.ABSOLUTES_OVER_TOTAL, Form.SQUARES_OVER_UNION)
+VARIANTS = compilation.CompiledCode(
+    "somatlas.search.cpu.layout_kernels",
+    "somatlas.search.cpu.sums_kernel",
+    "somatlas.search.cpu.precision_kernel",
+    "somatlas.search.cpu.variants",
+)
 
 
 def choose_search(
@@ -25,17 +32,34 @@ def choose_search(
     require_backend(backend, distance, rows)
     if backend == "faiss":
         return _search_class("faiss_index", "FaissSearch")
-    if rows.sparse_chunk and distance.form in SPARSE_FORMS and backend == "auto":
-        if compilation.SPARSE.use_for(pairs * rows.n_features * 1e-10):
-            return _search_class("cpu.sparse", "SparseSearch")
+    sparse = rows.sparse_chunk and distance.form in SPARSE_FORMS and backend == "auto"
+    if sparse and compilation.SPARSE.use_for(pairs * rows.n_features * 1e-10):
+        return _search_class("cpu.sparse", "SparseSearch")
     if distance.form == Form.WARPED:
         return _search_class("warping", "WarpingSearch")
-    if distance.form not in NORM_FORMS or rows.errors is not None:
+    if distance.form in _RATIO_FORMS or rows.errors is not None:
+        seconds = searches * 2e-4 + pairs * (3e-9 + rows.n_features * 2e-9)
+        if _may_fuse(backend, rows) and VARIANTS.use_for(seconds):
+            return _search_class("cpu.variants", "VariantSearch")
         return GenericSearch
+    if distance.form == Form.CENTRED_CHORD:
+        return correlation_search(_norm_search(backend, Form.CHORD, rows, pairs, searches))
+    if distance.form not in NORM_FORMS:
+        return GenericSearch
+    return _norm_search(backend, distance.form, rows, pairs, searches)
+
+
+def _may_fuse(backend: str, rows: Rows) -> bool:
+    return (
+        backend == "auto" and rows.device.type == "cpu" and rows.n_features <= _MOST_FUSED_FEATURES
+    )
+
+
+def _norm_search(backend: str, form: Form, rows: Rows, pairs: int, searches: int) -> type[Search]:
     if backend == "auto" and rows.device.type == "cuda" and tensor_cores.usable(rows.device):
         return tensor_cores.TritonSearch
-    if backend == "auto" and rows.device.type == "cpu" and rows.n_features <= _MOST_FUSED_FEATURES:
-        per_feature = 5e-11 if distance.form in SQUARED_FORMS else 1e-9
+    if _may_fuse(backend, rows):
+        per_feature = 5e-11 if form in SQUARED_FORMS else 1e-9
         per_feature *= 3 if rows.gaps else 1
         seconds = searches * 2e-4 + pairs * (3e-9 + rows.n_features * per_feature)
         if compilation.SEARCH.use_for(seconds):
@@ -57,6 +81,10 @@ def require_backend(backend: str, distance: Distance, rows: Rows) -> None:
         raise ValueError(
             "search_backend='faiss' serves the euclidean and cosine metrics, not "
             f"{distance.name!r}. Use search_backend='auto'."
+        )
+    if rows.errors is not None:
+        raise ValueError(
+            "search_backend='faiss' does not serve errors=. Use search_backend='auto'."
         )
     if rows.device.type != "cpu":
         raise ValueError("search_backend='faiss' runs on the CPU only. Use device='cpu'.")

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
 
-from somatlas.distances import SQUARED_FORMS, Form
-from somatlas.search.contract import TIE
+from somatlas.data.rows import Chunk
+from somatlas.distances import SQUARED_FORMS, Distance, Form
+from somatlas.distances.correlation import Correlation
+from somatlas.grid import Grid
+from somatlas.search.contract import TIE, Matches, NeuronSums, Search
 from somatlas.search.generic import GenericSearch, lowest_costs
 
 _EPSILON = 2.0**-53
 # Up to so many differences, a GPU takes them all rather than wait to learn which rows are in doubt.
 _UNSCREENED_CELLS = 2**25
+_FLAT = 1e-6  # a variance below this share of the squares has lost too many digits to be screened
 
 
 class ShortlistSearch(GenericSearch):
@@ -77,3 +81,71 @@ class ShortlistSearch(GenericSearch):
     def _norms(self) -> Tensor:
         norms = self._centred.square().sum(dim=1)
         return torch.ones_like(norms) if self.distance.form == Form.CHORD else norms
+
+
+class CorrelationSearch(ShortlistSearch):
+    """Hands complete rows to a search of chords, and shortlists those with gaps itself."""
+
+    of_chords: type[Search] = ShortlistSearch
+
+    def __init__(self, grid: Grid, distance: Distance, prototypes: Tensor, n_rows: int) -> None:
+        super().__init__(grid, distance, prototypes, n_rows)
+        # Heskes's rule brings a Euclidean distance, which the other search serves as it is.
+        plain = distance.for_complete_rows() if isinstance(distance, Correlation) else distance
+        self._inner = self.of_chords(grid, plain, prototypes, n_rows)
+
+    def match(self, chunk: Chunk, second: bool = False) -> Matches:
+        """Return the best neuron of each row, and the `second` best if asked."""
+        if not chunk.gaps or self._inner.distance is self.distance:
+            return self._inner.match(chunk, second)
+        if not chunk.values.is_cpu:  # to split the rows, the host would have to wait
+            return super().match(chunk, second)
+        gaps = chunk.values.sum(dim=1).isnan()
+        neurons = gaps.new_empty(2, len(gaps), dtype=torch.int64)
+        matches = Matches(neurons[0], neurons[1], self.prototypes.new_empty(len(gaps)))
+        for search, chosen, gappy in (
+            (self._inner.match, ~gaps, False),
+            (super().match, gaps, True),
+        ):
+            if chosen.any():
+                part = chunk._replace(values=chunk.values[chosen], weights=None, gaps=gappy)
+                for whole, found in zip(matches, search(part, second), strict=True):
+                    whole[chosen] = found
+        return matches
+
+    def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
+        """Return the sums of a chunk."""
+        return self._inner.sums(chunk, matches, gaps)
+
+    def squares(self, chunk: Chunk, matches: Matches) -> Tensor:
+        """Return each neuron's weighted sum of ``(x - w)^2``, feature by feature."""
+        return self._inner.squares(chunk, matches)
+
+    def shortlist(self, rows: Tensor, gaps: bool, count: int) -> tuple[Tensor, Tensor] | None:
+        """Score by ``-r``. A row is centred already, so only the prototypes' variances are new."""
+        if not rows.is_cpu and rows.numel() * len(self.prototypes) <= _UNSCREENED_CELLS:
+            return None
+        gain, weights = self.distance.gain, self.distance.scaling.weights
+        present = rows.isnan().logical_not_().double()
+        level = present * weights.sqrt() / (present @ weights).sqrt_()[:, None]
+        scaled, points, squared = rows.nan_to_num(0.0).mul_(gain), *self._points_and_squares
+        squares, means = present @ squared, level @ points
+        variances = squares.addcmul(means, means, value=-1)
+        # The least share of the squares that centring leaves. Errors grow with its reciprocal.
+        left = torch.div(variances, squares, out=squares).amin(dim=1)
+        scores = (scaled @ points).div_(variances.sqrt_())
+        highest, neurons = scores.topk(count + 1, dim=1)
+        off_centre = (scaled * level).sum(dim=1).abs_()  # by rounding alone
+        slack = (32 * (rows.shape[1] + 8) * _EPSILON + 4 * off_centre) / left + 4 * (TIE - 1)
+        return neurons[:, :count], (left > _FLAT) & (highest[:, -2] - highest[:, -1] > slack)
+
+    @cached_property
+    def _points_and_squares(self) -> tuple[Tensor, Tensor]:
+        points = (self.prototypes * self.distance.gain).T
+        return points, points.square()
+
+
+@cache
+def correlation_search(of_chords: type[Search]) -> type[Search]:
+    """Return the `CorrelationSearch` whose complete rows go to this search."""
+    return type(CorrelationSearch.__name__, (CorrelationSearch,), {"of_chords": of_chords})

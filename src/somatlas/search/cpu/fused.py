@@ -33,11 +33,18 @@ from somatlas.search.cpu.simd import (
     WORD,
 )
 
-_WAYS = {Form.SQUARES: SQUARE, Form.CHORD: SQUARE, Form.ABSOLUTES: ABSOLUTE, Form.LARGEST: LARGEST}
-_NO_TABLE = np.empty((0, 0, LANES), np.float32)
+_WAYS = {
+    Form.SQUARES: SQUARE,
+    Form.CHORD: SQUARE,
+    Form.ABSOLUTES: ABSOLUTE,
+    Form.LARGEST: LARGEST,
+    Form.ABSOLUTES_OVER_TOTAL: ABSOLUTE,
+    Form.SQUARES_OVER_UNION: SQUARE,
+}
+NO_TABLE = np.empty((0, 0, LANES), np.float32)
 _NO_INDEX = np.empty(0, np.int64)
-_NO_TILING = Tiling(_NO_TABLE, _NO_INDEX, _NO_TABLE, np.empty(0, np.float32), _NO_TABLE, 0.0)
-_NO_SINGLES, _NO_DOUBLES, _NO_WEIGHTS = np.empty((0, 0), np.float32), np.empty((0, 0)), np.empty(0)
+NO_TILING = Tiling(NO_TABLE, _NO_INDEX, NO_TABLE, np.empty(0, np.float32), NO_TABLE, 0.0)
+_NO_SINGLES, NO_DOUBLES, _NO_WEIGHTS = np.empty((0, 0), np.float32), np.empty((0, 0)), np.empty(0)
 
 _thread = threading.local()
 
@@ -71,7 +78,7 @@ class FusedSearch(Search):
         # ANGLE is the one way that finds chords with gaps, or to a prototype of no direction.
         if self._chord and (by_angle or not self._points[:, scales[WEIGHT] > 0].any(axis=1).all()):
             self._way = ANGLE
-        self._tiling = self._centres = _NO_TILING
+        self._tiling = self._centres = NO_TILING
         self._prune: bool | None = False  # None until the first rows decide
         if n_rows > _FEW_ROWS:
             self._lay_out()
@@ -81,9 +88,10 @@ class FusedSearch(Search):
         if chunk.gaps and self._chord and self._way != ANGLE:
             return self._by_angle.match(chunk, second)
         values, rank = chunk.values.numpy(), min(1 + second, len(self._points))
+        precisions = None if chunk.precisions is None else chunk.precisions.numpy()
         if self._prune is None:
-            self._prune = self._pruning_pays(values, rank)
-        neurons, results, _ = self._run(values, rank, self._prune)
+            self._prune = self._pruning_pays(values, rank, precisions)
+        neurons, results, _ = self._run(values, rank, self._prune, precisions)
         coverage = torch.from_numpy(results[1]) if chunk.gaps else None
         distance = self.distance.finish(torch.from_numpy(results[0]), coverage)
         return Matches(torch.from_numpy(neurons[0]), torch.from_numpy(neurons[1]), distance)
@@ -91,18 +99,18 @@ class FusedSearch(Search):
     def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
         shapes = NeuronSums.shapes(len(self._points), chunk.values.shape[1], gaps)
         sums = [np.zeros(shape) for shape in shapes]
-        weights = _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
+        weights = row_weights(chunk)
         found = (part.contiguous().numpy() for part in matches)
         sums_kernel.add_rows(
-            *_by_precision(chunk.values.numpy()), weights, *found, self.grid.adjacent, *sums
+            *by_precision(chunk.values.numpy()), weights, *found, self.grid.adjacent, *sums
         )
         return NeuronSums(*map(torch.from_numpy, sums))
 
     def squares(self, chunk: Chunk, matches: Matches) -> Tensor:
         sums, best = np.zeros(self._points.shape), matches.best.contiguous().numpy()
-        weights = _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
+        weights = row_weights(chunk)
         sums_kernel.add_squares(
-            *_by_precision(chunk.values.numpy()), weights, best, self._points, sums
+            *by_precision(chunk.values.numpy()), weights, best, self._points, sums
         )
         return torch.from_numpy(sums)
 
@@ -110,28 +118,34 @@ class FusedSearch(Search):
     def _by_angle(self) -> FusedSearch:
         return FusedSearch(self.grid, self.distance, self.prototypes, self.n_rows, by_angle=True)
 
-    def _run(self, values: NDArray[Any], rank: int, prune: bool) -> tuple[Indices, Floats, int]:
+    def _run(
+        self, values: NDArray[Any], rank: int, prune: bool, precisions: Floats | None
+    ) -> tuple[Indices, Floats, int]:
         neurons, results = np.empty((2, len(values)), np.int64), np.empty((2, len(values)))
-        before = (*_by_precision(values), self._way, self._scales)
-        scratch, after = self._scratch(), (self._points, self._chord)
+        before = (*by_precision(values), self._way, self._scales)
+        after = self._points, self._chord
         index, homes = np.arange(len(values)), _NO_INDEX
         if prune:  # sort the rows by their home, the tile with the nearest centre
-            match_kernel.match(
-                *before, self._centres, scratch, index, homes, *after, 0, neurons, results
-            )
+            job = (*before, index, homes, *after, 0, neurons, results)
+            self._launch(job, self._centres, precisions)
             homes = neurons[0].clip(min=0)
             index = homes.astype(np.uint16).argsort(kind="stable")  # 16 bits get a radix sort
             homes = homes[index]
-        scored = match_kernel.match(
-            *before, self._tiling, scratch, index, homes, *after, rank, neurons, results
-        )
-        return neurons, results, scored
+        job = (*before, index, homes, *after, rank, neurons, results)
+        return neurons, results, self._launch(job, self._tiling, precisions)
 
-    def _pruning_pays(self, values: NDArray[Any], rank: int) -> bool:
+    def _launch(self, job: tuple[Any, ...], tiling: Tiling, precisions: Floats | None) -> int:
+        assert precisions is None, "error bars need VariantSearch"
+        return int(match_kernel.match(*job, tiling, self._scratch(), None))
+
+    def _pruning_pays(
+        self, values: NDArray[Any], rank: int, precisions: Floats | None = None
+    ) -> bool:
         """Try pruning on a few rows, each filling a group, and weigh it against scoring all."""
-        probes = values[:: 1 + len(values) // _PROBES].repeat(ROWS, axis=0)
+        probes = np.arange(0, len(values), 1 + len(values) // _PROBES).repeat(ROWS)
+        precisions = None if precisions is None else precisions[probes]
         n_tiles = len(self._tiling.table) - 1
-        needed = self._run(probes, rank, prune=True)[2] / len(probes)
+        needed = self._run(values[probes], rank, True, precisions)[2] / len(probes)
         # In tiles: a real group needs more than one row does, and rows are read and sorted first.
         overhead = n_tiles / 8 + 6 + 120 / (values.shape[1] + 3)
         return bool(1.5 * needed + overhead < n_tiles)
@@ -141,7 +155,7 @@ class FusedSearch(Search):
         n_features = points.shape[1]
         layout_kernels.fit_scales(points, self._way == ANGLE, self._scales)
         order = _tile_order(self.grid.shape)
-        table = _packed(points, order, self._scales)
+        table = packed(points, order, self._scales)
         self._tiling = self._tiling._replace(table=table, order=order)
         n_tiles = len(table) - 1
         if (
@@ -173,10 +187,8 @@ class FusedSearch(Search):
         radii += np.abs(centres).sum(axis=1) * np.float32(2.0**-22)
         order = np.arange(_round_up(n_tiles, LANES) + LANES)
         order[n_tiles:] = -1
-        unchanged = np.zeros_like(self._scales)
-        unchanged[SHRINK] = 1
-        table = _packed(centres.astype(np.float64), order, unchanged)
-        self._centres = _NO_TILING._replace(table=table, order=order)
+        table = packed(centres.astype(np.float64), order)
+        self._centres = NO_TILING._replace(table=table, order=order)
         radii = np.concatenate([radii, np.zeros(-n_tiles % WORD, np.float32)])
         self._tiling = self._tiling._replace(centres=table, radii=radii)
 
@@ -212,14 +224,24 @@ def _tile_order(shape: tuple[int, int]) -> Indices:
     return np.pad(order, (0, -len(order) % LANES + LANES), constant_values=-1)
 
 
-def _packed(points: Floats, order: Indices, scales: Floats) -> Any:
+def packed(points: Floats, order: Indices, scales: Floats | None = None) -> Any:
+    """Return `points` as a table of tiles; without `scales`, in the units that they have."""
+    if scales is None:
+        scales = np.zeros((4, points.shape[1]))
+        scales[SHRINK] = 1
     table = _aligned(len(order) // LANES, points.shape[1] + 2, LANES)
     layout_kernels.pack(points, order, scales, table)
     return table
 
 
-def _by_precision(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    return (values, _NO_DOUBLES) if values.dtype == np.float32 else (_NO_SINGLES, values)
+def by_precision(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return rows as the kernels take them: float32 and float64, one of the two empty."""
+    return (values, NO_DOUBLES) if values.dtype == np.float32 else (_NO_SINGLES, values)
+
+
+def row_weights(chunk: Chunk) -> Floats:
+    """Return a chunk's weights as the kernels take them: empty if it has none."""
+    return _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
 
 
 def _aligned(*shape: int) -> NDArray[np.float32]:

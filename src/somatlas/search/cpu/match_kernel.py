@@ -21,12 +21,17 @@ from somatlas.search.contract import TIE
 from somatlas.search.cpu.emitter import LANES
 from somatlas.search.cpu.simd import (
     ANGLE,
+    ERROR,
     GAIN,
     INTEGER,
     INTEGER_LENGTH,
     PRODUCT,
+    REACH,
     ROWS,
+    SHIFT,
+    SIZE,
     SQUARE,
+    UNIT,
     WEIGHT,
     WORD,
     count_bits,
@@ -36,12 +41,17 @@ from somatlas.search.cpu.simd import (
     lowest_lane,
     not_above,
     round_row,
+    score_boxes,
     score_tiles,
     within_reach,
 )
-
-SIZE, ERROR, SHIFT, REACH = range(4)  # the rows of `notes`
-_UNIT = 2.0**-24  # float32's rounding error
+from somatlas.search.cpu.variant_kernel import (
+    Variant,
+    note_ratios,
+    note_totals,
+    variant_cost,
+    weigh_group,
+)
 
 
 class Tiling(NamedTuple):
@@ -183,7 +193,7 @@ def _note_errors(way: int, n_features: int, notes: Array) -> tuple[float, float]
     ``|w|^2 + 2 |x| |w| <= 4 |x|^2 + 5 cost``; the other ways round x and w before they subtract.
     """
     keep_compact()
-    rounding, slope = (n_features + 8) * _UNIT, 1.0
+    rounding, slope = (n_features + 8) * UNIT, 1.0
     for r in range(ROWS):
         size = notes[SIZE, r]
         if way == PRODUCT:
@@ -191,9 +201,9 @@ def _note_errors(way: int, n_features: int, notes: Array) -> tuple[float, float]
         elif way == ANGLE:
             slope, error, shift = 2.0, 8 * rounding, 2.0
         elif way == SQUARE:
-            error, shift = 8 * _UNIT**2 / rounding * size, 0.0
+            error, shift = 8 * UNIT**2 / rounding * size, 0.0
         else:
-            error, shift = 4 * _UNIT * math.sqrt(n_features * size), 0.0
+            error, shift = 4 * UNIT * math.sqrt(n_features * size), 0.0
         notes[ERROR, r] = error + 1e-26 if size < 1e30 else math.inf
         notes[SHIFT, r] = shift
     return slope, (5 if way == PRODUCT else 2) * rounding
@@ -255,14 +265,38 @@ def _select_tiles(
     return count
 
 
+@compiled()
+def _divide(
+    way: int,
+    variant: Variant,
+    scratch: Scratch,
+    gaps: bool,
+    tiles: Array,
+    start: int,
+    stop: int,
+    rank: int,
+    slope: float,
+    relative: float,
+) -> None:
+    """If the cost is a ratio, bound it for ``tiles[:stop]``, which are new from `start` on."""
+    keep_compact()
+    if not len(variant.amounts):
+        return
+    if gaps:  # the second part of a group marks the features that each row has
+        _score(
+            int64(PRODUCT), scratch.group[1:], variant.amounts, tiles, start, stop, variant.totals
+        )
+    note_ratios(
+        way, variant, gaps, scratch.scores, tiles, stop, rank, scratch.notes, slope, relative
+    )
+
+
 @compiled(entry=True)
 def match(
     single: Array,
     double: Array,
     way: int,
     scales: Array,
-    tiling: Tiling,
-    scratch: Scratch,
     index: Array,
     homes: Array,
     prototypes: Array,
@@ -270,11 +304,16 @@ def match(
     rank: int,
     neurons: Array,
     results: Array,
+    tiling: Tiling,
+    scratch: Scratch,
+    variant: Variant | None,
 ) -> int:
     """Write each row's best `rank` neurons, and its cost and coverage; return the tiles scored.
 
     Rank 0 writes just one neuron that is about the best. With `homes`, a good tile for each row,
     the tiles are pruned, which works best when `index` keeps like rows together.
+
+    Without a `variant`, Numba drops the branches for one before it compiles.
     """
     keep_compact()
     table, order, centres, _, integers, rounding = tiling
@@ -290,6 +329,12 @@ def match(
         quick = way
         if quick == SQUARE and not gaps and rest_product <= 0:
             quick = int64(PRODUCT)
+        if variant is not None:
+            if len(variant.precisions):
+                quick = way
+                weigh_group(variant, index, first, scales, group, notes)
+            if len(variant.amounts):
+                note_totals(way, rows, n_features, scales, variant.row_totals)
         slope, relative = _note_errors(quick, n_features, notes)
         fine, screen = quick, table
         if quick == PRODUCT and len(integers) and rest_integer <= 0:
@@ -306,11 +351,16 @@ def match(
             _score(fine, group, screen, tiles, zero, done, scores)
             _score(quick, group, centres, every, zero, len(centres) - 1, coarse)
             _note_reach(scores, rank, notes, slope, relative)
+            if variant is not None:
+                score_boxes(group, variant.boxes, coarse)
+                _divide(way, variant, scratch, gaps, tiles, zero, done, rank, slope, relative)
             count = _select_tiles(way == SQUARE, slope, relative, tiling, scratch, done)
             tiles[count] = blank
         if len(table):
             _score(fine, group, screen, listed, done, count, scores)
             _note_reach(scores, rank, notes, slope, relative)
+            if variant is not None:
+                _divide(way, variant, scratch, gaps, listed, done, count, rank, slope, relative)
         scored += count * members
         surplus = 0
         for r in range(members):
@@ -322,9 +372,11 @@ def match(
                 continue
             if len(table):
                 limit = notes[REACH, r] * (1 + relative) + notes[ERROR, r] - notes[SHIFT, r]
-                found = _shortlist(
-                    scores, r, limit / slope, listed, count, order, words, candidates
-                )
+                screened, limit = scores, limit / slope
+                if variant is not None:  # noqa: SIM102  Numba drops only a branch this plain
+                    if len(variant.amounts):
+                        screened, limit = variant.ratios, variant.limits[r]
+                found = _shortlist(screened, r, limit, listed, count, order, words, candidates)
             else:
                 found = len(prototypes)
                 for c in range(found):
@@ -333,6 +385,11 @@ def match(
                 neurons[0, i] = candidates[0]
                 continue
             for c in range(found):
+                if variant is not None:
+                    costs[c] = variant_cost(
+                        way, variant, rows, r, prototypes, candidates[c], scales
+                    )
+                    continue
                 stretch = (
                     _stretch(rows, r, prototypes, candidates[c], scales) if quick == ANGLE else 1.0
                 )
@@ -352,6 +409,9 @@ def match(
     return int(scored)
 
 
+# Compiled apart, so that a plain norm waits for none of the variants' code.
+match_variant = compiled(entry=True)(match.py_func)
+
 _ROWS = (array(float32, 2), array(float64, 2))
 _F32 = [array(float32, ndim, writable=True) for ndim in range(4)]
 _F64 = [array(float64, ndim, writable=True) for ndim in range(4)]
@@ -361,19 +421,10 @@ _SCRATCH = types.NamedTuple(
     [_F64[2], _F32[3], _F64[2], _F32[2], _F32[2], _I64[1], _I64[1], _I64[2], _I64[1], _F64[1]],
     Scratch,
 )
-SIGNATURES = {
-    match: (
-        *_ROWS,
-        int64,
-        _F64[2],
-        _TILING,
-        _SCRATCH,
-        _I64[1],
-        _I64[1],
-        array(float64, 2),
-        types.boolean,
-        int64,
-        _I64[2],
-        _F64[2],
-    ),
-}
+_VARIANT = types.NamedTuple(
+    [_F64[2], _F32[3], types.boolean, _F32[3], _F64[2], _F64[1], _F32[2], _F32[2], _F64[1]], Variant
+)
+_JOB = (*_ROWS, int64, _F64[2], _I64[1], _I64[1], array(float64, 2), types.boolean, int64)
+_ARGUMENTS = (*_JOB, _I64[2], _F64[2], _TILING, _SCRATCH)
+SIGNATURES = {match: (*_ARGUMENTS, types.none)}
+VARIANT_SIGNATURE = (*_ARGUMENTS, _VARIANT)

@@ -33,6 +33,8 @@ INTEGER, PRODUCT, SQUARE, ABSOLUTE, LARGEST, ANGLE = range(6)
 INTEGER_LENGTH = 32_000.0  # vectors of this length fit 16 bits, and their products 32
 # The rows of `scales`. The screen sees ``(x - centre) * shrink``, which suits float32 in any units.
 GAIN, WEIGHT, CENTRE, SHRINK = range(4)
+SIZE, ERROR, SHIFT, REACH = range(4)  # the rows of `notes`
+UNIT = 2.0**-24  # float32's rounding error
 
 _SINGLES, _DOUBLES = ir.VectorType(SINGLE, LANES), ir.VectorType(DOUBLE, LANES)
 _INTEGERS, _PAIRS = ir.VectorType(ir.IntType(32), LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
@@ -291,6 +293,83 @@ def _divide_by_length(emit: Emitter, total: Any, minus_squares: Any) -> Any:
 
 def _after_lowest(emit: Emitter, scores: Any, row: Any, index: Any, width: int) -> Any:
     return emit.address(scores, row, emit.add(emit.mul(index, INDEX(width)), INDEX(LANES)))
+
+
+@intrinsic
+def score_boxes(_: Any, group: Any, boxes: Any, scores: Any) -> Any:
+    """Score as SQUARE does, against the nearest point of each box.
+
+    ``boxes[i, j]`` holds two vectors: feature j's least and greatest value in `LANES` boxes.
+    Rounding keeps the order of numbers, so no point in a box scores less than the box.
+    """
+
+    def body(emit: Emitter, group: Any, boxes: Any, scores: Any) -> None:
+        with emit.loop(INDEX(0), emit.extract_value(boxes.shape, 0)) as slot:
+            sums = [emit.variable(_SINGLES(None)) for _ in range(ROWS)]
+            with emit.loop(INDEX(0), emit.extract_value(boxes.shape, 1)) as j:
+                low, high = (emit.read(emit.address(boxes, slot, j, at)) for at in (0, LANES))
+                for row, total in enumerate(sums):
+                    x, keep = (
+                        emit.splat(emit.load(emit.address(group, i, row, j))) for i in (0, 1)
+                    )
+                    above = emit.pick(">", emit.math("fmuladd", keep, high, x), _SINGLES(None))
+                    outside = emit.pick("<", emit.math("fmuladd", keep, low, x), above)
+                    emit.store(emit.math("fmuladd", outside, outside, emit.load(total)), total)
+            for row, total in enumerate(sums):
+                emit.write(emit.load(total), _after_lowest(emit, scores, row, slot, LANES))
+
+    return types.void(group, boxes, scores), emitted(body)
+
+
+@intrinsic
+def divide_scores(
+    _: Any,
+    scores: Any,
+    totals: Any,
+    ratios: Any,
+    amounts: Any,
+    tiles: Any,
+    count: Any,
+    row: Any,
+    gaps: Any,
+    slope: Any,
+    low: Any,
+    high: Any,
+    own: Any,
+) -> Any:
+    """Write ``(slope * score + low) / (own + total)`` to `ratios`, for one row's scored tiles.
+
+    The lowest lanes get the same with `high`. With `gaps` the neurons' totals are in `totals`,
+    and otherwise in the last vector of each tile of `amounts`.
+    """
+
+    def body(
+        emit: Emitter, scores: Any, totals: Any, ratios: Any, amounts: Any, *rest: Any
+    ) -> None:
+        tiles, count, row, gaps = rest[:4]
+        slope, low, high, own = map(emit.splat, rest[4:])
+        last = emit.sub(emit.extract_value(amounts.shape, 1), INDEX(1))
+        lowest = emit.variable(emit.splat(math.inf))
+        with emit.loop(INDEX(0), count) as slot:
+            whole = emit.address(amounts, emit.load(emit.address(tiles, slot)), last, 0)
+            partial_total = _after_lowest(emit, totals, row, slot, LANES)
+            total = emit.fadd(own, emit.read(emit.select(gaps, partial_total, whole)))
+            sound = emit.and_(
+                emit.fcmp_ordered(">", total, emit.splat(1e-25)),
+                emit.fcmp_ordered("<", total, emit.splat(1e30)),
+            )
+            # NaN keeps the neuron a candidate without lowering the threshold.
+            factor = emit.select(sound, emit.fdiv(emit.splat(1.0), total), emit.splat(math.nan))
+            score = emit.read(_after_lowest(emit, scores, row, slot, LANES))
+            lower, upper = (
+                emit.fmul(emit.math("fmuladd", slope, score, end), factor) for end in (low, high)
+            )
+            emit.write(lower, _after_lowest(emit, ratios, row, slot, LANES))
+            emit.store(emit.pick("<", upper, emit.load(lowest)), lowest)
+        emit.write(emit.load(lowest), emit.address(ratios, row, 0))
+
+    arrays = scores, totals, ratios, amounts, tiles
+    return types.void(*arrays, int64, int64, boolean, *[float32] * 4), emitted(body)
 
 
 @intrinsic
