@@ -60,6 +60,7 @@ class Quantized(NamedTuple):
     loss : Tensor
         The commitment loss: the mean squared difference between the input and its prototypes,
         scaled and weighted as the map is, in at least float32. Its gradient moves only the input.
+        Under Bray-Curtis, Tanimoto or a metric of your own, it is the mean of that distance.
     """
 
     values: Tensor
@@ -160,7 +161,8 @@ class SOMLayer(torch.nn.Module):
         self._settings = Settings.parse(self._params, self._schema.encoding)
         if (distance := self._settings.distance).aligns:
             raise ValueError(
-                f"SOMLayer compares feature with feature, so it has no metric={distance.name!r}."
+                f"SOMLayer compares feature with feature, so it has no metric={distance.name!r}. "
+                "Use SOM."
             )
         assert self._settings.grid is not None
         self.grid = self._settings.grid
@@ -270,6 +272,8 @@ class SOMLayer(torch.nn.Module):
         bmus, prototypes, factors = self._quantize(x)
         # Adding this exact zero keeps the prototype's value; x + (w - x) would round it.
         values = (x - x.detach()).add_(prototypes)
+        if not self._settings.distance.of_points:
+            return Quantized(values, bmus, self._mean_distance(x, prototypes).to(factors))
         # Each temporary of the input's size is costly, so weigh the columns last.
         squares = mse_loss(x.to(factors.dtype), prototypes.to(factors.dtype), reduction="none")
         weighted = squares.reshape(-1, self.n_features).sum(dim=0) * factors
@@ -313,6 +317,17 @@ class SOMLayer(torch.nn.Module):
         wide = torch.promote_types(x.dtype, torch.float32)
         factors = (self.feature_weights / self.unit.square()).to(wide).to(x.device)
         return bmus.view(x.shape[:-1]), prototypes.view(x.shape), factors
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _mean_distance(self, x: Tensor, prototypes: Tensor) -> Tensor:
+        """Return the loss under a distance that is not one between points."""
+        rows, own = (
+            each.reshape(-1, self.n_features).to(self.codebook.device).double()
+            for each in (x, prototypes)
+        )
+        # A root has no gradient at 0.
+        rows = torch.where((rows == own).all(dim=1, keepdim=True), own, rows)
+        return self._distance(self._buffers).measure(rows, own, False).sum() / max(len(rows), 1)
 
     def _check(self, x: Tensor) -> None:
         if not isinstance(x, Tensor) or not x.is_floating_point():

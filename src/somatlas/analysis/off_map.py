@@ -29,6 +29,7 @@ class Placement(NamedTuple):
         prototypes lie from their mean.
     furthest : ndarray of int
         For each row that is off the map, the column in which it is furthest from its prototype.
+        Columns are compared one by one, also under DTW.
     """
 
     neurons: Indices

@@ -13,6 +13,7 @@ from somatlas.analysis.projection import embed, rebuild, reconstruct
 from somatlas.data.rows import Chunk, Rows
 from somatlas.data.statistics import moments, scan
 from somatlas.distances import Euclidean
+from somatlas.lengths import distance_table
 from somatlas.search.contract import Search, mean_errors
 from somatlas.search.sweep import chunk_size
 
@@ -42,12 +43,14 @@ def quality(search: Search, rows: Rows) -> dict[str, float]:
     residual, distance, hits = sums[0], sums[1], sums[2:]
     matched = scan(rows, scaling.weights > 0).rows
     result = {"quantization_error": quantization}
-    if not isinstance(search.distance, Euclidean):
+    # An aligned prototype is warped to its row, so their difference is no Euclidean distance.
+    if not (isinstance(search.distance, Euclidean) or search.distance.aligns):
         result["euclidean_quantization_error"] = (distance / hits.sum()).item()
-    total = _total_squares(matched.raw(), euclidean.gain)
+    result["topographic_error"] = topographic
+    if search.distance.of_points:
+        total = _total_squares(matched.raw(), euclidean.gain)
+        result["explained_variance"] = 1 - residual.item() / total if total else np.nan
     return result | {
-        "topographic_error": topographic,
-        "explained_variance": 1 - residual.item() / total if total else np.nan,
         "kaski_lagus_error": pairs.kaski_lagus(search),
         "trustworthiness": _trustworthiness(search, matched),
         "empty_share": (hits == 0).double().mean().item(),
@@ -77,7 +80,11 @@ def _trustworthiness(search: Search, rows: Rows) -> float:
     sample = block.active()
     assert isinstance(sample, Rows)
     filled = reconstruct(search, sample, gaps_only=True).to(rows.device)
-    apart = search.distance.pairwise(search.distance.prepare_rows(filled)).cpu().numpy()
+    distance, prepared = search.distance, search.distance.prepare_rows(filled)
+    if distance.of_points:
+        apart = distance.pairwise(prepared).cpu().numpy()
+    else:
+        apart = distance_table(distance, prepared, prepared)
     places = search.grid.unrolled(embed(search, sample).cpu().numpy())
     count = min(_TRUST_NEIGHBORS, (len(apart) - 1) // 2)
     return float(trustworthiness(apart, places, n_neighbors=count, metric="precomputed"))

@@ -100,8 +100,20 @@ def fit(
     shape: Annotated[str, Option(metavar="ROWSxCOLS", help="Such as 20x15.")] = "auto",
     topology: Annotated[str, Option(help="hexagonal or rectangular.")] = "hexagonal",
     torus: Annotated[bool, Option("--torus", help="Join opposite edges.")] = False,
-    metric: Annotated[str, Option(help="euclidean, manhattan, cosine or chebyshev.")] = "euclidean",
-    scale: Annotated[str, Option(help="standard, minmax, robust or none.")] = "standard",
+    metric: Annotated[
+        str,
+        Option(
+            help="euclidean, manhattan, chebyshev, cosine, correlation, "
+            "braycurtis, tanimoto or dtw."
+        ),
+    ] = "euclidean",
+    scale: Annotated[
+        str | None,
+        Option(
+            help="standard, minmax, robust or none. Default: standard, but none for correlation, "
+            "braycurtis, tanimoto and dtw."
+        ),
+    ] = None,
     log: Annotated[
         list[str] | None,
         Option(

@@ -26,6 +26,9 @@ from somatlas.files import replacing
 from somatlas.plot import FORMATS
 from somatlas.tables import Options, Table, plain
 
+# These compare a row's values with each other, so its columns must keep their common unit.
+_UNSCALED_METRICS = ("correlation", "braycurtis", "tanimoto", "dtw")
+
 
 def fit(
     table: Path,
@@ -40,7 +43,7 @@ def fit(
     topology: str,
     torus: bool,
     metric: str,
-    scale: str,
+    scale: str | None,
     log: list[str] | None,
     sigma_final: float | None,
     format: str,
@@ -50,6 +53,8 @@ def fit(
     """Map a table."""
     require_choice("--method", method, Clustering.METHODS)
     require_choice("--format", format, FORMATS)
+    if scale is None:
+        scale = "none" if metric in _UNSCALED_METRICS else "standard"
     require_choice("--scale", scale, ("standard", "minmax", "robust", "none"))
     som = SOM(
         _parse_shape(shape),
@@ -65,7 +70,7 @@ def fit(
     roles = dict.fromkeys(names, "a target" if len(names) > 1 else "the target")
     selection, tested = choose_columns(source, roles, ignore, use, where)
     chosen = selection.features.chosen
-    som.set_params(log=_parse_log(log, selection.features, scale))
+    som.set_params(log=_parse_log(log, selection.features, scale, metric))
     targets = {name: read_target(source, name).filter(pl.Series(chosen)) for name in names}
     report.describe_table(selection, [*names, *tested])
     model = SOMClustering(som, method, clusters)
@@ -132,8 +137,9 @@ def _map_and_write(
         report.describe_map(model, features, time.perf_counter() - start)
         partitions = partitions_of(model)
         regions = partitions.get("region")
-        # The map's own sums serve, unless they are of directions.
-        rows = features if som.map_.distance.directional else None
+        # The map's own sums serve, unless they are of directions or of aligned rows.
+        distance = som.map_.distance
+        rows = features if distance.directional or distance.aligns else None
         portraits = {name: each.describe(rows) for name, each in partitions.items()}
         report.describe_clusters(model, regions, portraits["region" if regions else "cluster"])
         step("Writing the model and the tables")
@@ -157,10 +163,12 @@ def _map_and_write(
     say(f"Open {out / 'map.html'} in a browser to explore the map.")
 
 
-def _parse_log(given: list[str] | None, features: Features, scale: str) -> list[str] | str | None:
+def _parse_log(
+    given: list[str] | None, features: Features, scale: str, metric: str
+) -> list[str] | str | None:
     """Return the parameter `log` of the map."""
     if not given:  # unscaled, a column of logarithms would count for nothing beside the others
-        return None if scale == "none" else "auto"
+        return None if scale == "none" or metric in _UNSCALED_METRICS else "auto"
     if given in (["auto"], ["none"]):
         return "auto" if given == ["auto"] else None
     names = find_all(features.table, given, "--log")

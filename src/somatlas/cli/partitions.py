@@ -25,4 +25,6 @@ def regions_of(som: SOM, found: Clustering) -> Clustering | None:
     fitted = som.map_
     means = (fitted.row_means() * fitted.schema.scaling.gain)[fitted.stats.hits > 0]
     count = min(_REGIONS, len(np.unique(means, axis=0)))
+    if not fitted.distance.of_points and not found.scores["inertia"] > 0:
+        return None  # the rows differ, but not by this distance
     return som.cluster("ward", count) if count > 1 else None

@@ -29,6 +29,7 @@ from somatlas.data.stream_rows import open_rows
 from somatlas.data.table import Table, as_table
 from somatlas.data.targets import as_array, read_targets, row_weights
 from somatlas.estimators.meta import MetaEstimator
+from somatlas.estimators.metrics import require_points
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats, Indices
 from somatlas.resources import own_threads
@@ -277,6 +278,11 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         before = state.get("latest_rows", state["rows"][:0])
         lags, one_target = Lags(state.get("lags", (0,)), before), state["one_target"]
         self._store(state["map"], history, lags, one_target, state["until_refit"], tuning, models)
+
+    def _new_map(self) -> SOM:
+        som = super()._new_map()
+        require_points(som, "JITLRegressor fits linear models", 'SOM.build_map("metric", X, y)')
+        return som
 
     def _settings(self) -> tuple[Method, int | None]:
         read = Parameters(

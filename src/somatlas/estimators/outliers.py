@@ -26,6 +26,7 @@ from somatlas.data.parameters import Parameters
 from somatlas.data.table import Table, as_table
 from somatlas.data.targets import as_array
 from somatlas.estimators.meta import MetaEstimator
+from somatlas.estimators.metrics import require_points
 from somatlas.estimators.som import SOM
 from somatlas.resources import own_threads
 
@@ -255,6 +256,7 @@ class SOMOutlierDetector(MetaEstimator):
     def _new_map(self) -> SOM:
         """Keep a small map from fitting closely, so that each state has several rows."""
         som = super()._new_map()
+        require_points(som, "SOMOutlierDetector judges rows by their covariance", "SOM.place")
         som.sigma_final = "wide" if som.sigma_final == "auto" else som.sigma_final
         return som
 

@@ -130,18 +130,30 @@ def _stretch(grid: Grid, distance: Distance, sums: NeuronSums) -> float:
     That is measured between the means of neighbours' rows. The kernel draws the prototypes of a
     narrow map's rows together, which would make it ever narrower.
     """
-    means = (sums.values / sums.weights * distance.scaling.gain).cpu().numpy()
-    means, hits = means.reshape(*grid.shape, -1), sums.hits.cpu().numpy().reshape(grid.shape)
+    means = (sums.values / sums.weights).reshape(*grid.shape, -1)
+    hits = sums.hits.cpu().numpy().reshape(grid.shape)
 
-    def spacing(means: Floats, counts: Floats) -> Any:
+    def spacing(means: Tensor, counts: Floats) -> Any:
         weights = np.minimum(counts[1:], counts[:-1])
-        distances = np.sqrt(np.nansum(np.square(means[1:] - means[:-1]), axis=2))
+        distances = _lengths(distance, means[1:], means[:-1])
         # A geometric mean, which one far outlier cannot carry off.
         return np.exp(np.nansum(weights * np.log(distances)) / weights.sum())
 
     with np.errstate(all="ignore"):
         ratio = spacing(means, hits) / spacing(means.swapaxes(0, 1), hits.T)
     return 1.0 if np.isnan(ratio) else float(ratio)
+
+
+def _lengths(distance: Distance, means: Tensor, others: Tensor) -> Any:
+    """Return how far each of the `means` is from its counterpart. An empty neuron's is NaN."""
+    if distance.of_points:
+        ends = [(each * distance.scaling.gain).cpu().numpy() for each in (means, others)]
+        return np.sqrt(np.nansum(np.square(ends[0] - ends[1]), axis=2))
+    known = ~(means + others).isnan().any(dim=2)
+    lengths = means.new_full(known.shape, np.nan)
+    if known.any():
+        lengths[known] = distance.as_length(distance.measure(means[known], others[known], False))
+    return lengths.cpu().numpy()
 
 
 def _larger(grid: Grid, stretch: float, most: int) -> Grid:

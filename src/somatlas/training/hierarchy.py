@@ -18,6 +18,7 @@ from somatlas.data.statistics import Bounds
 from somatlas.data.table_rows import TableRows
 from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Indices
+from somatlas.lengths import distance_table, points_by_distance
 from somatlas.resources import own_threads
 from somatlas.training.job import Job
 from somatlas.training.loop import overview, prepare, train_from
@@ -118,11 +119,29 @@ def _oriented(principal: Principal, parent: FittedMap, neuron: int) -> Principal
     present = around[neuron] >= 0
     gain = parent.schema.scaling.gain
     points, axes = (parent.prototypes() * gain).numpy(), (principal.axes.cpu() * gain).numpy()
-    slopes = np.linalg.lstsq(steps[present], points[around[neuron, present]] - points[neuron])[0]
-    left, _, right = np.linalg.svd(slopes @ axes.T)
+    neighbours = around[neuron, present]
+    if parent.distance.of_points:
+        slopes = np.linalg.lstsq(steps[present], points[neighbours] - points[neuron])[0] @ axes.T
+    else:
+        slopes = np.linalg.lstsq(steps[present], _approaches(principal, parent, neighbours))[0]
+    left, _, right = np.linalg.svd(slopes)
     return principal._replace(
         axes=torch.from_numpy(left @ right).to(principal.axes) @ principal.axes
     )
+
+
+def _approaches(principal: Principal, parent: FittedMap, neighbours: Indices) -> Floats:
+    """Return how much nearer to each of the `neighbours` a step along each principal axis leads."""
+    axes, gain = principal.axes.cpu(), parent.schema.scaling.gain
+    lengths = (axes * gain).norm(dim=1, keepdim=True).clamp(min=1e-300)
+    steps = axes / lengths * float(principal.deviations[0]) / 10
+    behind, ahead = (
+        distance_table(
+            parent.distance, principal.mean.cpu() + step, parent.prototypes()[neighbours]
+        )
+        for step in (-steps, steps)
+    )
+    return np.nan_to_num(behind**2 - ahead**2).T
 
 
 def _in_groups(data: TrainingData, fitted: FittedMap) -> bool:
@@ -137,8 +156,11 @@ def _in_groups(data: TrainingData, fitted: FittedMap) -> bool:
     index = index[:: len(index) // _JUDGED_ROWS + 1]
     labels, prototypes = fitted.labels[index], fitted.prototypes()
     values = torch.from_numpy(_select(data, index).to_numpy())
-    values = torch.where(values.isnan(), prototypes[labels], values) - prototypes[0]
-    points = (values * fitted.schema.scaling.gain).numpy()
+    values = torch.where(values.isnan(), prototypes[labels], values)
+    if fitted.distance.of_points:
+        points = ((values - prototypes[0]) * fitted.schema.scaling.gain).numpy()
+    else:
+        points = points_by_distance(fitted.distance, values)
     groups = {n: points[labels == n] for n in np.unique(labels).tolist()}
     apart = {pair: _separation(*map(groups.__getitem__, pair)) for pair in combinations(groups, 2)}
     while apart:

@@ -16,7 +16,7 @@ _NEIGHBOURS = 12
 _SCALE_RANK = 4  # the neighbour whose distance is a cell's own unit of length
 _RANK_DECAY = 6.0  # neighbours, over which affinity falls by a factor of e
 _SHARPNESS = 2.0  # how fast it falls with the squared distance, in those units
-_MOST_AXES = 64
+MOST_AXES = 64
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,16 @@ class CellGraph:
 
     Every cell measures by the distance to its own neighbours, so sparse and dense regions are
     joined alike. The graph is connected.
+
+    If the cells' axes are not the features, `dimensions` says over how many a cell's rows spread.
     """
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: Cells, dimensions: float | None = None) -> None:
         self.counts, self.n_rows = cells.counts, float(cells.counts.sum())
         means = cells.means - cells.counts @ cells.means / self.n_rows
-        variances = cells.variances + np.square(rounding_steps(cells) / 2)
+        variances = cells.variances
+        if dimensions is None:
+            variances = variances + np.square(rounding_steps(cells) / 2)
         norms, spreads = np.square(means).sum(axis=1), variances.sum(axis=1)
         self.squares = (norms[:, None] + norms - 2 * means @ means.T).clip(min=0)
         np.fill_diagonal(self.squares, 0)
@@ -66,7 +70,12 @@ class CellGraph:
         apart = self.squares + spreads[:, None] + spreads + 1e-300  # the mean over their rows
         np.fill_diagonal(apart, np.inf)
         self.neighbours, own = _nearest(apart), np.arange(len(cells))[:, None]
-        near, far = _variances_toward(self.neighbours, means, variances)
+        if dimensions is None:
+            near, far = _variances_toward(self.neighbours, means, variances)
+        else:  # the same for a step in any direction, whose largest share is about this many means
+            near, far = (
+                spreads[end] / (1 + 2 * np.log(dimensions)) for end in (own, self.neighbours)
+            )
         steps = self.squares[own, self.neighbours] + 1e-300
         # Two full cells that are far apart for their size do not touch, even if none lies between.
         # Evenly spaced ones on a line are 12 variances apart.
@@ -112,7 +121,7 @@ def rounding_steps(cells: Cells, strictly: bool = False) -> Floats:
     if constant.all() and len(cells) <= np.count_nonzero(scales) + 1:
         return steps  # so few points are no lattice
     stepped = counts @ constant > 0.25 * counts.sum()
-    if strictly or np.count_nonzero(stepped) > _MOST_AXES:
+    if strictly or np.count_nonzero(stepped) > MOST_AXES:
         full = constant & (counts > 0)[:, None]
         low = means.min(axis=0, where=full, initial=np.inf)
         stepped &= means.max(axis=0, where=full, initial=-np.inf) - low > 1e-6 * scales
@@ -128,7 +137,7 @@ def rounding_steps(cells: Cells, strictly: bool = False) -> Floats:
 
 def with_rest(cells: Cells, spreads: Floats, dimensions: float) -> Cells:
     """Give cells the rest of their `spreads`, on further axes along which their means agree."""
-    count = min(int(np.ceil(dimensions)), _MOST_AXES)
+    count = min(int(np.ceil(dimensions)), MOST_AXES)
     rest = np.outer((spreads - cells.spreads).clip(min=0), np.full(count, 1 / count))
     means = np.hstack([cells.means, np.zeros_like(rest)])
     return Cells(cells.counts, means, np.hstack([cells.variances, rest]))
@@ -138,11 +147,11 @@ def _on_leading_axes(means: Floats, variances: Floats, counts: Floats) -> tuple[
     """Return the cells without constant features, and in fewer dimensions if there are many."""
     varying = means.any(axis=0) | variances.any(axis=0)
     means, variances = means[:, varying], variances[:, varying]
-    if means.shape[1] <= _MOST_AXES:
+    if means.shape[1] <= MOST_AXES:
         return means, variances
     from sklearn.utils.extmath import randomized_svd
 
-    axes = randomized_svd(means * np.sqrt(counts)[:, None], _MOST_AXES, n_iter=2, random_state=0)[2]
+    axes = randomized_svd(means * np.sqrt(counts)[:, None], MOST_AXES, n_iter=2, random_state=0)[2]
     return means @ axes.T, variances @ np.square(axes.T)
 
 

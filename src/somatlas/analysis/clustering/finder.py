@@ -99,7 +99,7 @@ class ClusterFinder:
 
     @cached_property
     def _group_finder(self) -> GroupFinder:
-        return GroupFinder(CellGraph(self._neurons.evidence))
+        return GroupFinder(CellGraph(self._neurons.evidence, self._neurons.dimensions))
 
     @cached_property
     def _groups(self) -> Indices:
@@ -142,6 +142,8 @@ class ClusterFinder:
 
     def _average(self, counts: list[int]) -> Iterable[Indices]:
         points, pools = self._neurons.held[0], self._neurons.pools
+        if (table := self._neurons.between_rows()) is not None:
+            return average_linkage(table[np.triu_indices(len(table), 1)], counts)
         if len(points) <= _MOST_LINKED or max(counts) > pools.max():
             require_memory(8 * len(points) ** 2, "Average linkage", "Fit a smaller map.")
             return average_linkage(points, counts)

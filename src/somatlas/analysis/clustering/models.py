@@ -80,12 +80,16 @@ def mended(labels: Indices, groups: Indices, points: Floats) -> Indices:
 
 
 def average_linkage(points: Floats, counts: list[int]) -> Iterator[Indices]:
-    """Yield the partition of the points, each counting once, into each of the `counts`."""
+    """Yield the partition of the points, each counting once, into each of the `counts`.
+
+    `points` may also be their distances, in SciPy's condensed form.
+    """
     from scipy.cluster.hierarchy import linkage
 
     merges = linkage(points, "average")[:, :2].astype(np.int64)
+    n_points = len(merges) + 1
     for count in counts:
-        labels = np.arange(2 * len(points) - 1)
-        for step in reversed(range(len(points) - count)):
-            labels[merges[step]] = labels[len(points) + step]
-        yield renumbered(labels[: len(points)])
+        labels = np.arange(2 * n_points - 1)
+        for step in reversed(range(n_points - count)):
+            labels[merges[step]] = labels[n_points + step]
+        yield renumbered(labels[:n_points])

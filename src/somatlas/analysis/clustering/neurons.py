@@ -14,6 +14,7 @@ from somatlas.analysis.clustering.merging import renumbered
 from somatlas.analysis.clustering.own_distance import OwnDistance
 from somatlas.analysis.clustering.scores import cluster_sums, dispersion_scores, silhouettes
 from somatlas.analysis.clustering.ward import ward
+from somatlas.analysis.clustering.wide import is_wide, on_spanned_axes, scaled_means
 from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Indices
 
@@ -31,10 +32,15 @@ class Neurons:
         self.occupied = self._hits > 0
         self.weights = self._hits if weighting == "hits" else self.occupied.astype(np.float64)
         self._own = None if fitted.distance.of_points else OwnDistance(fitted)
-        if self._own is None:
-            self._means = self._centred((fitted.row_means() * fitted.schema.scaling.gain).numpy())
+        self._narrowed: Cells | None = None
+        self.dimensions: float | None = None  # of a cell's rows, if the axes are not the features
+        if self._own is not None:
+            means, self.dimensions = self._own.points, self._own.dimensions
+        elif is_wide(fitted):
+            means, self._narrowed, self.dimensions = on_spanned_axes(fitted)
         else:
-            self._means = self._centred(self._own.points)
+            means = scaled_means(fitted)
+        self._means, self._by_distance = self._centred(means), feature_space == "weights"
         self.points = self._means
         if feature_space != "weights":
             self.points = self._centred(grid.unrolled(grid.positions))
@@ -67,10 +73,22 @@ class Neurons:
         means, hits = self._means[self.occupied], self._hits[self.occupied]
         if self._own is not None:
             return self._own.cells(self._spreads)
+        if self._narrowed is not None:
+            return self._narrowed
         if stats.scatter is not None:
             variances = (stats.scatter / stats.weights).nan_to_num(0.0) * gain.square()
             return Cells(hits, means, variances.numpy()[self.occupied])
         return Cells(hits, means, _guessed_variances(means, hits))
+
+    def between_rows(self) -> Floats | None:
+        """Return the mean of a map's own distance between each two occupied neurons' rows.
+
+        It is None if the points serve instead, or if the map is too large for such a table.
+        """
+        if self._own is None or not self._by_distance:
+            return None
+        table = self._own.between_rows(self._spreads)
+        return table if table.shape[0] == table.shape[1] else None
 
     def silhouettes(self, labels: Indices) -> Floats:
         """Return the silhouette of each occupied neuron whose label is not noise."""
@@ -113,7 +131,7 @@ class Neurons:
         rows = np.bincount(self.pools, stats.n_rows.numpy()[self.occupied])
         weights = cells.counts / rows
         counts: Any = (rows * np.minimum(weights / np.median(weights), 2)).clip(min=1e-6)
-        if own is not None:  # its axes are not the features
+        if self.dimensions is not None:
             return Cells(counts, cells.means, cells.variances)
         present = cluster_sums(self.pools, stats.weights.numpy()[self.occupied], len(cells))
         cells, coverage = (

@@ -35,7 +35,8 @@ def of_neurons(fitted: FittedMap, labels: Indices, count: int) -> tuple[Floats, 
     weights = stats.weights.numpy()
     masses = cluster_sums(labels, weights, count)
     means = cluster_sums(labels, stats.values.numpy(), count) / masses
-    scatter = weights * np.square(own - np.nan_to_num(np.vstack([means, own[:1]]))[labels])
+    own -= np.nan_to_num(np.vstack([means, own[:1]]))[labels]  # in place, since it may be wide
+    scatter = np.multiply(np.square(own, out=own), weights, out=own)
     scatter += np.nan if stats.scatter is None else stats.scatter.numpy()
     centres = fitted.distance.restore_codebook(torch.from_numpy(means)).numpy()
     return centres, cluster_sums(labels, scatter, count) / masses

@@ -34,7 +34,10 @@ def silhouettes(cells: Cells, labels: Indices) -> Floats:
     place = np.arange(len(order)) - (sizes.cumsum() - sizes)[labels[order]]
     sample = order[place % -(-len(cells) // _SILHOUETTE_CELLS) == 0]
     shares = weights[sample] / np.bincount(labels[sample], weights[sample])[labels[sample]]
-    norms, width = np.square(cells.means).sum(axis=1), dimensions(cells)
+    norms, width = (
+        np.square(cells.means).sum(axis=1),
+        effective_dimensions(cells.counts @ cells.variances),
+    )
     mean = np.empty((len(cells), len(masses)))
     for span in spans(len(cells), 256):
         squares = norms[span, None] + norms[sample] - 2 * cells.means[span] @ cells.means[sample].T
@@ -65,7 +68,9 @@ def dispersion_scores(cells: Cells, labels: Indices) -> dict[str, float]:
     clusters = cells.pooled(labels)
     masses, centres = clusters.counts, clusters.means
     squares = np.square(cells.means - centres[labels]).sum(axis=1)
-    lengths = mean_length(squares, cells.spreads, dimensions(cells))
+    lengths = mean_length(
+        squares, cells.spreads, effective_dimensions(cells.counts @ cells.variances)
+    )
     between = masses @ np.square(centres - masses @ centres / masses.sum()).sum(axis=1)
     gaps, inertia = cdist(centres, centres), masses @ clusters.spreads
     return scores_of_spread(cells.counts, labels, lengths, gaps, inertia, between)
@@ -89,9 +94,8 @@ def scores_of_spread(
         }
 
 
-def dimensions(cells: Cells) -> float:
-    """Return over how many features the rows of a cell are spread."""
-    variances = cells.counts @ cells.variances
+def effective_dimensions(variances: Floats) -> float:
+    """Return over how many features rows with these `variances` are spread."""
     return float(1 / np.square(variances / variances.sum()).sum()) if variances.any() else 1.0
 
 
