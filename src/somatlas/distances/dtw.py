@@ -95,7 +95,7 @@ class DTW(Distance):
 
     def series(self, rows: Tensor) -> Tensor:
         """Return the steps of `rows` that count, as (..., steps, channels) in float64."""
-        series = rows.double().unflatten(-1, (-1, self.channels))
+        series: Tensor = rows.double().unflatten(-1, (-1, self.channels))
         return series if self.steps is None else series.index_select(-2, self.steps)
 
     def with_series(self, rows: Tensor, series: Tensor) -> Tensor:

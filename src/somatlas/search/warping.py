@@ -115,7 +115,7 @@ class WarpingSearch(GenericSearch):
         """The prototypes as (tiles, steps, channels, lanes); copies of the last fill its tile."""
         series, lanes = self._series, self._kernel.LANES
         filled = torch.cat([series, series[-1:].expand(-len(series) % lanes, -1, -1)])
-        return filled.unflatten(0, (-1, lanes)).movedim(1, -1).contiguous().numpy()
+        return filled.view(-1, lanes, *series.shape[1:]).movedim(1, -1).contiguous().numpy()
 
     @property
     def _block_cells(self) -> int:

@@ -22,7 +22,7 @@ from somatlas.search.cpu.emitter import DOUBLE, INDEX, LANES, Emitter, emitted
 _DOUBLES = ir.VectorType(DOUBLE, LANES)
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _advance(
     _: Any, band: Any, tile: Any, row: Any, gain: Any, i: Any, window: Any, may_stay: Any
 ) -> Any:
