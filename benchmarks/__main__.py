@@ -11,6 +11,7 @@ from benchmarks import (
     calls,
     clusters,
     defaults,
+    distances,
     faults,
     footprint,
     gpu,
@@ -22,7 +23,9 @@ from benchmarks import (
     reading,
     scale,
     sensors,
+    series,
     sizes,
+    sparse,
     speed,
 )
 from somatlas import compile_kernels
@@ -34,7 +37,7 @@ SECTIONS = {
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
         *(sizes.growing, sizes.hierarchy, layer.layer, calls.calls, projections.projections),
         *(defaults.small_maps, defaults.groups, defaults.dirty),
-        *(mixed.categories, mixed.penguins),
+        *(mixed.categories, mixed.penguins, sparse.sparse, distances.distances, series.dtw),
         *(scale.memmap, scale.stream, scale.ranks),
         *(gpu.gpu_fits, gpu.gpu_predict, gpu.gpu_paper, gpu.gpu_auto),
         *(

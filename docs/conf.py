@@ -38,6 +38,8 @@ fault-detection
 survey
 fields
 cytometry
+distances
+series
 command
 scale
 sizes

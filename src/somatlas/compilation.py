@@ -110,6 +110,12 @@ SEARCH = CompiledCode(
     "somatlas.search.cpu.match_kernel",
     "somatlas.search.cpu.sums_kernel",
 )
+VARIANTS = CompiledCode(
+    "somatlas.search.cpu.layout_kernels",
+    "somatlas.search.cpu.sums_kernel",
+    "somatlas.search.cpu.precision_kernel",
+    "somatlas.search.cpu.variants",
+)
 SPARSE = CompiledCode("somatlas.search.cpu.sparse_kernel")
 WARPING = CompiledCode("somatlas.search.cpu.warping_kernel")
 ONLINE = CompiledCode("somatlas.training.online_kernel")
@@ -122,6 +128,5 @@ def compile_kernels() -> None:
     once, say after installing, if you run only small jobs and very many of them. If Numba fails,
     this warns, and jobs run on slower torch code.
     """
-    SEARCH.load(may_compile=True)
-    ONLINE.load(may_compile=True)
-    SPARSE.load(may_compile=True)
+    for code in (SEARCH, VARIANTS, SPARSE, WARPING, ONLINE):
+        code.load(may_compile=True)

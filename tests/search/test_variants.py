@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from somatlas import SOM
-from somatlas.search import chooser
 from somatlas.search.cpu import fused, match_kernel, variants
 from somatlas.search.generic import GenericSearch
 from somatlas.search.shortlist import ShortlistSearch
@@ -22,11 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::somatlas.ScaleWarning")
 
 METRICS = ["correlation", "braycurtis", "tanimoto"]
 CASES = [*METRICS, "errors"]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _variants_compiled():
-    chooser.VARIANTS.load(may_compile=True)
 
 
 @contextmanager

@@ -62,7 +62,8 @@ def learn_scaling(
             kind.with_scaling(scaling),
             Schema(scaling.to(CPU), schema.encoding, scale),
         )
-        data = TrainingData(found.rows, schema, distance, found.bounds, found.outside, found.fences)
+        bounds = Bounds(*distance.prototype_range(*found.bounds))
+        data = TrainingData(found.rows, schema, distance, bounds, found.outside, found.fences)
         if rows.errors is not None:
             data = replace(data, rows=relative_errors(data.rows, scaling.unit))
         if kind.directional:

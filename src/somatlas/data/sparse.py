@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
+NEEDS_DENSE = (
+    "X is sparse, but this needs dense rows. SOM, SOMClustering and SOMClassifier take sparse "
+    "ones, without `log`. Pass X.toarray() if it fits in memory."
+)
 _CHUNK_VALUES = 2**18
 _DENSE_SPEED = 8  # how many cells of a dense row cost as much as one stored value
 
@@ -39,10 +43,7 @@ class SparseValues:
         return self.shape[0]
 
     def __array__(self, *_: Any, **__: Any) -> NDArray[Any]:
-        raise TypeError(
-            "X is sparse, but this needs dense rows. SOM, SOMClustering and SOMClassifier take "
-            "sparse ones, without `log`. Pass X.toarray() if it fits in memory."
-        )
+        raise TypeError(NEEDS_DENSE)
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         if not isinstance(index, tuple):

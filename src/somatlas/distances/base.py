@@ -58,6 +58,7 @@ class Distance(ABC):
     of_points: ClassVar[bool] = False
     scaled_by_default: ClassVar[bool] = True  # whether scale="auto" may standardise the columns
     needs_amounts: ClassVar[bool] = False  # whether negative values are refused
+    keeps_length: ClassVar[bool] = False  # whether a mean is stretched to its rows' length
     aligns: ClassVar[bool] = False  # whether a row's value may be averaged into another feature
 
     def __init__(self, scaling: Scaling) -> None:
@@ -107,6 +108,10 @@ class Distance(ABC):
     def normalize(self, means: Tensor) -> Tensor:
         """Return the prototypes that stand for these weighted `means` of prepared rows."""
         return means
+
+    def prototype_range(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each feature's range among means of rows that lie from `low` to `high`."""
+        return low, high
 
     def prepare_rows(self, rows: Tensor) -> Tensor:
         """Return rows as `cost` takes them. This is called only if the distance is directional."""

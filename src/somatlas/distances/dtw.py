@@ -85,6 +85,14 @@ class DTW(Distance):
         retimed = self.along_paths(self._retimed, self.series(rows), self.series(prototypes))
         return self.with_series(prototypes, retimed)
 
+    def prototype_range(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each channel's range at every step, since paths bring values from other steps."""
+        lows, highs = self.series(low), self.series(high)
+        return (
+            self.with_series(low, lows.amin(dim=0).expand_as(lows)),
+            self.with_series(high, highs.amax(dim=0).expand_as(highs)),
+        )
+
     def pairwise(self, rows: Tensor) -> Tensor:
         """Return the cost of all pairs of complete `rows`."""
         table = rows.new_zeros(len(rows), len(rows), dtype=torch.float64)

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from somatlas.data.frames import is_ann_data
 from somatlas.data.schema import Schema
+from somatlas.data.sparse import NEEDS_DENSE, SparseValues
 from somatlas.data.stream import read_input
 from somatlas.data.table import Table
 from somatlas.storage import Saveable
@@ -45,7 +46,12 @@ class Estimator(BaseEstimator, Saveable):  # type: ignore[misc]
                 source: Any = table.values if table.columns is None else table.source
                 header = source.var.T if is_ann_data(source) else source
                 validate_data(self, header, reset=False, skip_check_array=True)
-        return schema.encode(table)
+        return schema.encode(self._accepted(table))
+
+    def _accepted(self, table: Table) -> Table:
+        if isinstance(table.values, SparseValues) and not self._takes_sparse:
+            raise TypeError(NEEDS_DENSE)
+        return table
 
     def _commit(self, schema: Schema, **fitted: Any) -> None:
         """Replace the fit in one step, so that no interruption can leave half of it."""

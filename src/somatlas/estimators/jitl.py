@@ -96,6 +96,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
     _tuning: _Tuning
     _one_target: bool
     _until_refit: int
+    _takes_sparse = False
     _default_map: ClassVar[dict[str, Any]] = {"scale": "standard"}
 
     def __init__(
@@ -127,7 +128,7 @@ class JITLRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         -------
         self
         """
-        most, lags, table = self._settings()[1], read_lags(self.lags), as_table(X)
+        most, lags, table = self._settings()[1], read_lags(self.lags), self._accepted(as_table(X))
         targets = self._targets(y, len(table.values))
         one_target, targets = targets.ndim == 1, targets.reshape(len(targets), -1)
         labelled = np.flatnonzero(~np.isnan(targets).all(axis=1))[-most if most else 0 :]

@@ -68,6 +68,7 @@ class SOMOutlierDetector(MetaEstimator):
     validation_: dict[str, float]
     _monitor: Monitor | NeuronMonitor
     _history: NormalRows | None
+    _takes_sparse = False
     _default_map: ClassVar[dict[str, Any]] = {"scale": "standard"}
 
     def __init__(
@@ -98,7 +99,7 @@ class SOMOutlierDetector(MetaEstimator):
         self
         """
         lags, contamination = self._settings()
-        som = self._new_map().fit(table := as_table(X))
+        som = self._new_map().fit(table := self._accepted(as_table(X)))
         history = _rows_to_keep(som.map_.schema.encode(table), lags)
         return self._learn(som, history, _sound_rows(som)[history.steps], lags, contamination)
 

@@ -544,7 +544,9 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
             return rows.table.result(projection.embed(search, rows))
 
     def quantize(self, X: Any, *, errors: Any = None) -> Any:
-        """Return each row's prototype: under cosine, at the row's length. A frame stays a frame.
+        """Return each row's prototype. A frame stays a frame.
+
+        Under cosine it takes the row's length, and under DTW the row's timing.
 
         Parameters
         ----------
@@ -668,7 +670,9 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
             "quantization_error" (and "euclidean_quantization_error" under another metric),
             "topographic_error", "explained_variance" (by the BMUs' prototypes, in scaled units),
             "kaski_lagus_error", "trustworthiness" (of `embed`, with 5 neighbours, on an even
-            sample of 2,000 rows) and "empty_share" (of the neurons).
+            sample of 2,000 rows) and "empty_share" (of the neurons). "explained_variance" is left
+            out under Bray-Curtis, Tanimoto, DTW and a metric of your own, and
+            "euclidean_quantization_error" under DTW.
         """
         with self._searching(read_input(X, repeatedly=True)) as (search, rows):
             return quality(search, rows.resident())

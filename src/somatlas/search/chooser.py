@@ -17,12 +17,6 @@ from somatlas.search.shortlist import ShortlistSearch, correlation_search
 BACKENDS = ("auto", "torch", "faiss")
 _MOST_FUSED_FEATURES = 100_000  # beyond this, float32's rounding bound rules nothing out
 _RATIO_FORMS = (Form.ABSOLUTES_OVER_TOTAL, Form.SQUARES_OVER_UNION)
-VARIANTS = compilation.CompiledCode(
-    "somatlas.search.cpu.layout_kernels",
-    "somatlas.search.cpu.sums_kernel",
-    "somatlas.search.cpu.precision_kernel",
-    "somatlas.search.cpu.variants",
-)
 
 
 def choose_search(
@@ -39,7 +33,7 @@ def choose_search(
         return _search_class("warping", "WarpingSearch")
     if distance.form in _RATIO_FORMS or rows.errors is not None:
         seconds = searches * 2e-4 + pairs * (3e-9 + rows.n_features * 2e-9)
-        if _may_fuse(backend, rows) and VARIANTS.use_for(seconds):
+        if _may_fuse(backend, rows) and compilation.VARIANTS.use_for(seconds):
             return _search_class("cpu.variants", "VariantSearch")
         return GenericSearch
     if distance.form == Form.CENTRED_CHORD:

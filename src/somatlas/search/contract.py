@@ -34,10 +34,11 @@ class NeuronSums(NamedTuple):
     hits: Tensor  # the weight of the rows
     distances: Tensor
     topographic_errors: Tensor  # the weight of rows whose second-best neuron is no neighbour
+    squared_lengths: Tensor | None = None  # (neurons, 1), if the distance `keeps_length`
 
     @staticmethod
     def shapes(n_neurons: int, n_features: int, gaps: bool) -> list[tuple[int, ...]]:
-        """Return the shape of each field."""
+        """Return the shape of each field that all distances have."""
         by_feature = [(n_neurons, n_features), (n_neurons, n_features if gaps else 1)]
         return [*by_feature, (n_neurons,), (n_neurons,), (n_neurons,)]
 
@@ -57,6 +58,8 @@ class Search(ABC):
     """
 
     takes_sparse = False  # whether `match` and `costs_of` leave a `SparseChunk` sparse
+
+    work_per_feature = 1  # relative to a Euclidean search
 
     def __init__(self, grid: Grid, distance: Distance, prototypes: Tensor, n_rows: int) -> None:
         self.grid = grid

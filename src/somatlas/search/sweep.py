@@ -28,7 +28,8 @@ def dense_chunk_size(search: Search, rows: Rows) -> int:
     n_neurons, n_features = search.prototypes.shape
     if rows.device.type != "cpu":
         return max(2 * scratch_cells(rows.device) // (n_features + 8), 1)
-    work = len(rows) * (n_neurons * (n_features + 6) + 5000)  # about 10**8 a millisecond
+    per_pair = n_features * search.work_per_feature + 6
+    work = len(rows) * (n_neurons * per_pair + 5000)  # about 10**8 a millisecond
     count = 1 if work < 3e7 else min(math.ceil(work / 6e8) * 2, 16)
     most = max(min(max(2**14, 4 * n_neurons), 2**22 // n_features), 1)
     if len(rows) > count * most:
@@ -43,11 +44,23 @@ def neuron_sums(
     advance: Callable[[int], None] = lambda pairs: None,
 ) -> NeuronSums:
     """Return the per-neuron sums of `rows`, writing their BMUs to `labels` if it is given."""
-    return NeuronSums(*_add_up(search, rows, labels, advance, squares=False))
+    if search.distance.keeps_length:
+        sums, squares = sums_and_scatter(search, rows, labels, advance)
+        squares.div_(sums.weights).add_((sums.values / sums.weights).square_()).nan_to_num_(0.0)
+        return sums._replace(
+            squared_lengths=(squares @ search.distance.gain.square() * sums.hits)[:, None]
+        )
+    sums = NeuronSums(*_add_up(search, rows, labels, advance, squares=False))
+    if not search.distance.aligns:
+        return sums
+    # Paths linger at other steps for each neuron. Smoothing by those counts gives jagged series,
+    # so no step weighs more than its rows do.
+    factors = (sums.hits[:, None] / sums.weights).nan_to_num_(0.0).clamp_(max=1)
+    return sums._replace(values=sums.values * factors, weights=sums.weights * factors)
 
 
 def sums_and_scatter(
-    search: Search, rows: Rows, labels: Tensor, advance: Callable[[int], None]
+    search: Search, rows: Rows, labels: Tensor | None, advance: Callable[[int], None]
 ) -> tuple[NeuronSums, Tensor]:
     """Return `neuron_sums`, and each neuron's squared differences from the mean of its rows."""
     *fields, squares = _add_up(search, rows, labels, advance, squares=True)
@@ -93,8 +106,8 @@ def _add_up(
 
     def add_up(chunk: Chunk) -> tuple[Sequence[Tensor], int]:
         matches = match(chunk)
-        sums = search.sums(chunk, matches, gaps)
-        return (*sums, search.squares(chunk, matches)) if squares else sums, len(chunk.values)
+        *sums, _ = search.sums(chunk, matches, gaps)
+        return (*sums, search.squares(chunk, matches)) if squares else sums, chunk.length
 
     def parts() -> Iterator[Sequence[Tensor]]:
         for sums, count in rows.map(add_up, chunk_size(search, rows)):

@@ -30,6 +30,7 @@ class WarpingSearch(GenericSearch):
         super().__init__(grid, distance, prototypes, n_rows)
         self._series = self.distance.series(prototypes).contiguous()
         self._width = 2 * self.distance.reach + 3  # of a band
+        self.work_per_feature = 2 * self._width
         seconds = _CELL_SECONDS * n_rows * prototypes.numel() * self._width
         seconds += _STEP_SECONDS * self.distance.n_steps
         self._kernel: Any = None

@@ -12,6 +12,7 @@ from somatlas.data.rows import spans
 from somatlas.data.statistics import Bounds
 from somatlas.distances import Distance
 from somatlas.resources import ordered_map
+from somatlas.search.contract import NeuronSums
 from somatlas.training.smoothing import Neighborhood, SmoothedSums, smooth
 
 Rule = Callable[[Tensor, SmoothedSums, Bounds], Tensor]
@@ -54,7 +55,22 @@ def update(
             pass
     else:
         moved = rule(prototypes, smooth(neighborhood, sums.values, sums.weights), bounds)
+    if (
+        rule is batch_rule
+        and distance
+        and isinstance(sums, NeuronSums)
+        and sums.squared_lengths is not None
+    ):
+        smoothed = smooth(neighborhood, sums.squared_lengths, sums.hits[:, None])
+        moved = _stretched(moved, (smoothed.values / smoothed.weights).sqrt_(), distance).clamp_(
+            *bounds
+        )
     return moved if distance is None else distance.normalize(moved)
+
+
+def _stretched(means: Tensor, lengths: Tensor, distance: Distance) -> Tensor:
+    """Bring the `means` to these `lengths`, where both are known."""
+    return means.mul_((lengths / distance.scaling.length(means)).nan_to_num_(1.0, 1.0, 1.0))
 
 
 def batch_rule(prototypes: Tensor, sums: SmoothedSums, bounds: Bounds) -> Tensor:
