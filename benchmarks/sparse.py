@@ -10,7 +10,7 @@ from benchmarks.timing import heading, ms, row, side_by_side, times
 from somatlas import SOM
 
 
-def documents(n, d, words=125, topics=40, seed=0):
+def documents(n, d, words=108, topics=40, seed=0):
     """Return TF-IDF rows and their topics. Words follow Zipf's law, and 30% are the topic's own."""
     rng = np.random.default_rng(seed)
     zipf = np.cumsum(1 / (np.arange(d) + 3.0))
@@ -33,8 +33,14 @@ def sparse(_):
 
     X = documents(24_000, 30_000)[0]
     X, held_out = X[:20_000], X[20_000:]
-    theirs, ours = BSom(20, 20, X.shape[1], topology.RECT), SOM((20, 20), verbose=False)
-    fits = side_by_side(partial(theirs.train, X, 10), partial(ours.fit, X), repeats=3)
+
+    def peer_fit():
+        som = BSom(20, 20, X.shape[1], topology.RECT)
+        som.train(X, 10)
+        return som
+
+    theirs, ours = peer_fit(), SOM((20, 20), verbose=False)
+    fits = side_by_side(peer_fit, partial(ours.fit, X), repeats=5)
     queries = side_by_side(partial(theirs.bmus, X), partial(ours.predict, X))
     heading(f"{X.nnz / X.shape[0]:.0f} values a row", "", "sparse-som", "somatlas", "Speed-up")
     for name, (peer, own) in (("Fit: ms", fits), ("`predict`: ms", queries)):

@@ -162,12 +162,8 @@ def test_the_wide_plan_is_as_good_as_the_plain_one(metric, monkeypatch, rng):
     X = rng.normal(size=(8000, 40)) * 0.85 ** np.arange(40) @ rng.normal(size=(40, 600))
     X = (X + 3 + 0.5 * rng.normal(size=X.shape)).astype(np.float32)
     X[::50, ::7] = np.nan
-    spaces = []
-    monkeypatch.setattr(
-        wide.LeadingSpace,
-        "lift",
-        lambda s, p, lift=wide.LeadingSpace.lift: spaces.append(s) or lift(s, p),
-    )
+    spaces, space = [], wide.LeadingSpace
+    monkeypatch.setattr(wide, "LeadingSpace", lambda data: spaces.append(1) or space(data))
     som = SOM((12, 12), metric=metric).fit(X[:7000])
     stopped = SOM((12, 12), metric=metric, callback=lambda record: True).fit(X[:7000])
     assert len(spaces) == 2

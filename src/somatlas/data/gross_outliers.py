@@ -27,6 +27,7 @@ _TAIL_SHARE = 0.02  # on each side of the bulk. Whatever is commoner than this i
 _NEAREST_FENCE = 8.0  # in half-widths of the bulk: 16 deviations of a Gaussian
 _STEEPEST_GROWTH = 4.0
 _SMALLEST_GROUP = 5
+_MANY_COLUMNS = 2000
 _STRAYS = 0.02  # scattered values expected inside a fence, from which on they are looked for
 _BIN_RATIO, _BINS = 1.1, 146  # the last bin begins a million half-widths out
 _SIDES = np.array([-1.0, 1.0])[:, None]
@@ -112,7 +113,9 @@ def _doubtful_columns(rows: Rows, extremes: Floats) -> tuple[Indices, float]:
     ends = _from_each_end(ordered, np.array([max(len(ordered) // 20, 2), len(ordered)]))
     (low, centre), (high, _) = ends
     radius = (high - low) / 2
-    nearest = low + radius + _SIDES * _NEAREST_FENCE * radius
+    if rows.n_features > _MANY_COLUMNS:  # there, most words or pixels are nearly always 0
+        radius = np.where(radius == 0, 1.0, radius)
+    nearest = (low + high) / 2 + _SIDES * _NEAREST_FENCE * radius
     doubtful = np.flatnonzero(_exceeds(extremes, nearest) | np.isnan(radius))
     if not len(doubtful):
         return doubtful, math.nan

@@ -78,8 +78,13 @@ def batch_rule(prototypes: Tensor, sums: SmoothedSums, bounds: Bounds) -> Tensor
     if sums.repels:
         return _step(prototypes, sums, 1.0, sums.magnitudes, bounds)
     means = (sums.values / sums.weights).clamp_(*bounds)  # undoes rounding, nothing more
-    reached = sums.weights > _LEAST_WEIGHT
+    reached = is_reached(sums.weights)
     return means if means.is_cpu and reached.all() else torch.where(reached, means, prototypes)
+
+
+def is_reached(weights: Tensor) -> Tensor:
+    """Return which smoothed `weights` are enough to take a mean by."""
+    return weights > _LEAST_WEIGHT
 
 
 def minibatch_rule(rate: float, prototypes: Tensor, sums: SmoothedSums, bounds: Bounds) -> Tensor:

@@ -26,7 +26,9 @@ from somatlas.search.sweep import neuron_sums
 from somatlas.training.overview import overview
 from somatlas.training.principal import Centred, Principal, covariance_operator
 from somatlas.training.progress import Progress
+from somatlas.training.rules import is_reached
 from somatlas.training.settings import Settings
+from somatlas.training.smoothing import Neighborhood, smooth
 from somatlas.training.trainers import BatchTrainer
 
 WIDE_FEATURES, _WIDE_CELLS = 512, 2**22
@@ -106,10 +108,18 @@ class WideTrainer(BatchTrainer):
                 principal.mean.new_tensor(record["quantization_error"])
             )
             yield record | {"quantization_error": distance.from_cost(length**2 + residual).item()}
-        self.stop()
-        winners = inner.search(self.grid, len(rows))
-        search = _ProjectedSearch(self.search(self.grid, 0), self._space, winners)
-        self._update(neuron_sums(search, rows, advance=self.progress.advance), self.sigma)
+        # Until the update, the mean stands in for every prototype.
+        self.prototypes = self._space.mean.expand(self.grid.n_neurons, -1)
+        self.sigma, self.chosen_sigma = inner.sigma, inner.chosen_sigma
+        search = _ProjectedSearch(
+            inner.search(self.grid, len(rows)), self._space, distance, self.prototypes
+        )
+        sums = neuron_sums(search, rows, advance=self.progress.advance)
+        around = Neighborhood(self.grid, self.settings.kernel, self.sigma)
+        spread = smooth(around, sums.values[:, :0], sums.hits[:, None])
+        if spread.repels or not is_reached(spread.weights).all():
+            self.stop()  # some neurons will keep their place, or move from it
+        self._update(sums, self.sigma)
         del self._inner
 
     def stop(self) -> None:
@@ -145,9 +155,11 @@ class _ProjectedSearch(Search):
 
     takes_sparse = True
 
-    def __init__(self, full: Search, space: LeadingSpace, narrow: Search) -> None:
-        super().__init__(full.grid, full.distance, full.prototypes, narrow.n_rows)
-        self._full, self._space, self._narrow = full, space, narrow
+    def __init__(
+        self, narrow: Search, space: LeadingSpace, distance: Distance, prototypes: Tensor
+    ) -> None:
+        super().__init__(narrow.grid, distance, prototypes, narrow.n_rows)
+        self._space, self._narrow = space, narrow
 
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         points = Chunk(chunk.span, self._space.project(chunk), chunk.weights, False)
@@ -160,4 +172,4 @@ class _ProjectedSearch(Search):
         return matches
 
     def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
-        return self._full.sums(chunk, matches, gaps)
+        return self._narrow.sums(chunk, matches, gaps)
