@@ -170,3 +170,32 @@ def test_a_clusterer_takes_errors():
 def test_mistakes_in_the_errors(params, errors, message):
     with pytest.raises(ValueError, match=message):
         SOM(**params).fit(NOISY, errors=errors)
+
+
+def test_errors_of_a_frame_go_by_name_and_give_its_scale():
+    X, errors = (
+        pd.DataFrame(BLOBS[:300, :2] * [1, 1000], columns=["a", "b"]),
+        {"b": 500.0, "a": 0.1},
+    )
+    som = SOM((4, 4)).fit(X, errors=pd.Series(errors))
+    assert som.scale_ == "errors"
+    for given in (None, [0.1, 500], errors, pd.DataFrame(errors, X.index)):
+        assert_array_equal(som.predict(X, errors=given), som.labels_)
+    with pytest.raises(ValueError, match="not 'b'"):
+        som.predict(X, errors={"a": 1})
+    plain = SOM((4, 4)).fit(X, errors=errors).partial_fit(X[:50] + 1)
+    assert_allclose(som.partial_fit(X[:50] + 1, errors=errors).codebook_, plain.codebook_)
+
+
+def test_levels_and_logarithms_under_other_metrics():
+    group = np.arange(300) % 3
+    X = pd.DataFrame(20 * np.eye(3)[group] + 1 + RNG.random((300, 3)), columns=list("abc"))
+    X = X.assign(site=np.array(list("xyz"))[group], big=group == 2)
+    som = SOM((3, 3), metric="cosine", log=["a"], sigma_final=0.2).fit(X)
+    own = som.prototypes().iloc[som.labels_].reset_index(drop=True)
+    assert own["big"].equals(X["big"])
+    assert som.build_map("component", feature="site", level="x").max() > 0.99
+    with pytest.raises(ValueError, match=r"'correlation'.*category 'site'"):
+        SOM(metric="correlation").fit(X)
+    with pytest.raises(ValueError, match="log1p"):
+        SOM(metric="braycurtis", log=[0]).fit(COUNTS)

@@ -145,7 +145,7 @@ def test_quantize_and_prototypes_give_levels():
     )
     assert table["site"].tolist() == som.build_map("component", feature="site").ravel().tolist()
     share = som.build_map("component", feature="site", level="north")
-    assert_array_equal(share, som.build_map("component", feature="site=north"))
+    assert_allclose(share, som.build_map("component", feature="site=north"))
     assert_array_equal(share.ravel() > 0.5, table["site"] == "north")
     with pytest.raises(ValueError, match="no level 'south'"):
         som.build_map("component", feature="site", level="south")
@@ -294,3 +294,8 @@ def test_figures_name_the_levels(tmp_path):
     assert plot.save_all(som, X, folder=tmp_path, only=["component_planes", "samples"])
     with pytest.raises(ValueError, match="plain numbers"):
         SOMLayer.from_som(som)
+
+
+def test_the_row_numbers_that_pandas_leaves_in_an_arrow_table_are_no_feature():
+    X = MIXED[["size", "dose"]][MIXED["wet"]]
+    assert list(SOM((2, 2)).fit(pa.Table.from_pandas(X)).feature_names_in_) == ["size", "dose"]

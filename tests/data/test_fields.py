@@ -103,3 +103,19 @@ def test_annotated_data():
     )
     with pytest.raises(ValueError, match="same order"):
         som.predict(cells[:, ::-1])
+
+
+def test_a_curved_grid_and_what_goes_with_a_field_are_checked(tmp_path):
+    curved = xr.DataArray(
+        VALUES, dims=["t", "y", "x"], coords={"lat": (("y", "x"), RNG.random((4, 5)))}
+    )
+    SOM((2, 2)).fit(curved).save(tmp_path / "map.som")
+    som = somatlas.load(tmp_path / "map.som")
+    assert_array_equal(som.prototypes()["lat"], curved["lat"])
+    with pytest.raises(ValueError, match="'lat' in X"):
+        som.predict(curved[:, ::-1])
+    flipped = xr.ones_like(FIELD[:, ::-1])
+    with pytest.raises(ValueError, match="'lat' in feature_weights"):
+        SOM(feature_weights=flipped[0]).fit(FIELD)
+    with pytest.raises(ValueError, match="'lat' in errors"):
+        SOM().fit(FIELD, errors=flipped)

@@ -27,7 +27,7 @@ ESTIMATORS = [SOMClustering(), SOMClassifier(), JITLRegressor(), SOMOutlierDetec
 def unlike_scikit_learn(estimator):
     reason = "Repeated rows are evidence of a group, and one heavy row is not."
     if isinstance(estimator, SOMClustering):
-        return {"check_sample_weight_equivalence_on_dense_data": reason}
+        return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
     return {}
 
 

@@ -200,7 +200,7 @@ class TestKernels:
             class Recorded(search):
                 def sums(self, *arguments):
                     sums = super().sums(*arguments)
-                    tallies[search].append([field.clone() for field in sums])
+                    tallies[search].append([field.clone() for field in sums[:5]])
                     return sums
 
             for module in (loop, trainers):

@@ -82,7 +82,8 @@ def component(fitted: FittedMap, feature: Any, level: Any = None) -> Any:
         )
     if level not in levels.values:
         raise ValueError(f"{feature!r} has no level {level!r}. It has {listed(levels.values)}.")
-    return codebook[:, encoding.starts[column] + levels.values.index(level)].copy()
+    shares = codebook[:, encoding.features_of(column)].clip(min=0)  # cosine stretches them
+    return shares[:, levels.values.index(level)] / shares.sum(axis=1).clip(min=1e-300)
 
 
 def transitions(fitted: FittedMap, X: Any, lag: int) -> Any:

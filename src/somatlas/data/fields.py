@@ -19,14 +19,27 @@ class Field:
     shape: tuple[int, ...]
     dims: tuple[str, ...] | None = None
     coords: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # The dimensions of each further coordinate, such as the latitudes of a curved grid.
+    spans: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, X: Any, shape: tuple[int, ...]) -> Field | None:
         """Return the form of the rows of `X`, an array of this `shape`; None if they are flat."""
         if is_data_array(X):
-            coords = {str(dim): X[dim].to_numpy() for dim in X.dims[1:] if dim in X.coords}
-            return cls(shape[1:], tuple(map(str, X.dims[1:])), coords)
+            return cls.of_one(X.isel({X.dims[0]: 0}))
         return cls(shape[1:]) if len(shape) > 2 else None
+
+    @classmethod
+    def of_one(cls, row: Any) -> Field:
+        """Return the form of a DataArray that is like one row."""
+        own = {str(name): values for name, values in row.coords.items() if values.ndim}
+        spans = {name: values.dims for name, values in own.items() if name not in row.dims}
+        return cls(
+            row.shape,
+            tuple(map(str, row.dims)),
+            {name: v.to_numpy() for name, v in own.items()},
+            spans,
+        )
 
     def cell_names(self) -> list[str]:
         """Return a name for each cell, such as "lat=10, lon=20" or "[3, 4]"."""
@@ -38,23 +51,24 @@ class Field:
         )
         return list(map(", ".join, product(*axes)))
 
-    def check(self, given: Field, before: str = "in fit") -> None:
+    def check(self, given: Field, before: str = "in fit", name: str = "X") -> None:
         """Refuse rows of another shape, or with other axes or coordinates."""
         if self.dims and given.dims and given.dims != self.dims:
             raise ValueError(
-                f"Each row of X has the dimensions {given.dims}, but had {self.dims} {before}. "
-                "The rows go along the first dimension; X.transpose(...) changes the order."
+                f"Each row of {name} has the dimensions {given.dims}, but had {self.dims} "
+                f"{before}. The rows go along the first dimension, even a single one: use "
+                "isel(time=[0]), and transpose(...) to change the order."
             )
         if given.shape != self.shape:
             raise ValueError(
-                f"Each row of X has the shape {given.shape}, but had {self.shape} {before}."
+                f"Each row of {name} has the shape {given.shape}, but had {self.shape} {before}."
             )
         for dim in self.coords.keys() & given.coords.keys():
-            own, new = self.coords[dim], given.coords[dim]
-            if len(places := np.flatnonzero(_differ(own, new))):
+            own, new = self.coords[dim].ravel(), given.coords[dim].ravel()
+            if own.size == new.size and len(places := np.flatnonzero(_differ(own, new))):
                 raise ValueError(
-                    f"Coordinate {places[0]} of {dim!r} in X is {_brief(new[places[0]])}, but was "
-                    f"{_brief(own[places[0]])} {before}. Pass the same ones, in the same order."
+                    f"Coordinate {places[0]} of {dim!r} in {name} is {_brief(new[places[0]])}, "
+                    f"but was {_brief(own[places[0]])} {before}. Pass the same, in the same order."
                 )
 
     def on_grid(self, codebook: NDArray[Any]) -> Any:
@@ -62,9 +76,8 @@ class Field:
         values = codebook.reshape(*codebook.shape[:2], *self.shape)
         if self.dims is None:
             return values
-        return import_module("xarray").DataArray(
-            values, self.coords, ("som_row", "som_col", *self.dims)
-        )
+        coords = {name: (self.spans.get(name, name), own) for name, own in self.coords.items()}
+        return import_module("xarray").DataArray(values, coords, ("som_row", "som_col", *self.dims))
 
 
 def is_data_array(X: Any) -> bool:
@@ -75,8 +88,14 @@ def is_data_array(X: Any) -> bool:
 def _differ(own: NDArray[Any], new: NDArray[Any]) -> Any:
     """Compare coordinates. One file may hold in float32 what another holds in float64."""
     if own.dtype.kind in "fiu" and new.dtype.kind in "fiu":
-        step = np.abs(np.diff(own.astype(np.float64))).min(initial=np.abs(own).max())
-        return ~np.isclose(own, new, rtol=0, atol=0.01 * step, equal_nan=True)
+        single = 4 in (own.itemsize, new.itemsize)
+        return ~np.isclose(
+            own,
+            new,
+            rtol=1e-6 if single else 1e-12,
+            atol=1e-9 * np.nanmax(np.abs(own)),
+            equal_nan=True,
+        )
     return [a != b for a, b in zip(own, new, strict=True)]
 
 

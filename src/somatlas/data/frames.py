@@ -36,6 +36,14 @@ def from_arrow(X: Any) -> Any:
     if not (type(X).__module__.startswith("pyarrow") and hasattr(X, "column_names")):
         return X
     polars = import_module("polars")
+    index = (X.schema.pandas_metadata or {}).get("index_columns", [])
+    X = X.drop_columns(
+        [
+            name
+            for name in index
+            if str(name).startswith("__index_level_") and name in X.column_names
+        ]
+    )
     frame = polars.from_arrow(X)
     for place, column in enumerate(X.columns):
         if hasattr(column.type, "ordered"):  # Polars drops the order, and categories of numbers
@@ -115,7 +123,7 @@ def _refuse(name: str, columns: Sequence[Any], numbers_only: bool) -> None:
         wanted, found = (
             ("be numeric", "text or a date")
             if numbers_only
-            else ("hold numbers or categories", "a date or the like")
+            else ("hold numbers or categories", "a date or another kind of object")
         )
         raise ValueError(
             f"{name} must {wanted}, but there is {found} in column {listed(columns)}. "

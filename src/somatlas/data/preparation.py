@@ -10,7 +10,7 @@ from torch import Tensor
 from somatlas.data.balance import balanced
 from somatlas.data.devices import CPU
 from somatlas.data.encoding import Encoding
-from somatlas.data.error_bars import relative_errors
+from somatlas.data.error_bars import relative_errors, typical_errors
 from somatlas.data.gross_outliers import data_limits, no_limits
 from somatlas.data.rows import Rows
 from somatlas.data.schema import Schema
@@ -51,8 +51,11 @@ def learn_scaling(
         data = apply_scaling(found.rows, schema, unscaled, drop_outliers)
     else:
         found = _without_gross_outliers(found, weights > 0) if drop_outliers else found
-        scale = _suitable_scale(found, unscaled) if scale == "auto" else scale
-        scaling = Scaling(weights, *fit_scale(scale, found.rows, found.bounds))
+        if scale == "auto" and rows.errors is not None:  # they then serve where rows have none
+            scale, scaling = "errors", replace(unscaled.scaling, unit=typical_errors(rows))
+        else:
+            scale = _suitable_scale(found, unscaled) if scale == "auto" else scale
+            scaling = Scaling(weights, *fit_scale(scale, found.rows, found.bounds))
         if uneven:
             spreads = scaling.unit if scale == "standard" else moments(found.rows, found.bounds)[1]
             scaling = balanced(
@@ -82,6 +85,7 @@ def apply_scaling(
 ) -> TrainingData:
     """Prepare `rows` under a known scaling. Gross outliers are judged by any range `seen`."""
     deciding = distance.scaling.weights > 0
+    rows = rows if rows.errors is None else relative_errors(rows, distance.scaling.unit)
     found = scan(prepared_for(distance, rows).resident(), deciding)
     if drop_outliers and distance.of_points and found.rows.count.active:
         found = _without_gross_outliers(found, deciding, seen)
@@ -98,6 +102,16 @@ def checked_for(distance: Distance, rows: Rows) -> Rows:
     """Return `rows` that refuse, as they are read, what has no meaning under the `distance`."""
     if rows.errors is not None and distance.form != Form.SQUARES:
         raise ValueError(f"errors= needs metric='euclidean', not {distance.name!r}.")
+    if (encoding := rows.table.encoding) and encoding.floors and distance.needs_amounts:
+        raise ValueError(
+            f"metric={distance.name!r} needs amounts that are not negative, and `log` gives "
+            "negative ones. Pass np.log1p(X) instead."
+        )
+    if encoding and encoding.nominal and distance.form == Form.CENTRED_CHORD:
+        raise ValueError(
+            f"metric={distance.name!r} compares each row with its own mean, which has no meaning "
+            f"for the category {encoding.column_names[encoding.nominal[0]]!r}. Drop that column."
+        )
     if distance.aligns and rows.sparse_chunk:
         raise ValueError(f"metric={distance.name!r} needs dense series. Pass X.toarray().")
     return rows.changed(amounts_for=distance.name) if distance.needs_amounts else rows

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from somatlas.data.encoding import Encoding
+from somatlas.data.fields import Field, is_data_array
 from somatlas.data.layers import all_layers, read_layer_weights
 from somatlas.data.parameters import is_whole
 from somatlas.data.table import Table, read_weights
@@ -147,7 +148,9 @@ def _column_weights(weights: Any, encoding: Encoding) -> NDArray[np.float64]:
             weights = list(named.values())
         else:
             raise ValueError(f"feature_weights names {unknown[0]!r}, which is no column of X.")
-    elif encoding.field and np.shape(weights) == encoding.field.shape:
+    elif encoding.field and (is_data_array(weights) or np.shape(weights) == encoding.field.shape):
+        if is_data_array(weights):
+            encoding.field.check(Field.of_one(weights), "in X", "feature_weights")
         weights = np.ravel(weights)
     return read_weights(
         1 if weights is None else weights, encoding.n_columns, "feature_weights", "feature"

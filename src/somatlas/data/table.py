@@ -294,7 +294,9 @@ def _from_array(X: Any, name: str) -> Values:
     try:
         values = to_array(X, name)
     except ValueError as error:
-        raise ValueError(f"Every row of {name} must have the same length: {error}") from error
+        raise ValueError(
+            f"Every row of {name} must have the same length; pad short ones with NaN: {error}"
+        ) from error
     if values.dtype.kind == "c":
         raise ValueError(COMPLEX)
     if values.dtype.kind not in "fiub" and values.ndim >= 2:
@@ -314,7 +316,9 @@ def _from_array(X: Any, name: str) -> Values:
 def _how_to_reshape(X: Any, name: str) -> str:
     if hasattr(X, "iloc"):
         return "frame.iloc[[i]] for one row, or frame[[name]] for one feature"
-    array = name if isinstance(X, np.ndarray | Tensor) else f"np.asarray({name})"
+    array = (
+        name if isinstance(X, np.ndarray | Tensor) or sparse.issparse(X) else f"np.asarray({name})"
+    )
     return f"{array}.reshape(-1, 1) for one feature, or {array}.reshape(1, -1) for one row"
 
 

@@ -56,7 +56,10 @@ class Function(Distance):
             try:
                 self._call(point.repeat(2, 1)[:, None], point.repeat(3, 1), (2, 3))
             except (RuntimeError, ValueError):
-                raise error from None
+                raise ValueError(
+                    "metric must take (n, d) rows and (m, d) prototypes as tensors, and return "
+                    f"their (n, m) distances, as torch.cdist does. It failed with: {error}"
+                ) from error
             return True
         return False
 

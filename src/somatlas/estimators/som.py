@@ -144,7 +144,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         The training rows with a value so far from all others that it was kept from shaping the
         map. They have a neuron all the same.
     scale_ : str or None
-        The scaling that was applied.
+        The scaling that was applied. "errors" is by each column's median error.
     grid_ : Grid
         The map's geometry.
     history_ : dict of ndarray
@@ -272,6 +272,7 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         y: Any = None,
         sample_weight: ArrayLike | None = None,
         *,
+        errors: Any = None,
         forgetting: float = 0.0,
     ) -> Self:
         """Blend new rows into the map at `sigma_final`, or fit it if it is unfitted.
@@ -287,6 +288,8 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         y : ignored
         sample_weight : array of shape (n,), optional
             A row of weight k counts as k rows.
+        errors : table of shape (n, d), optional
+            Each value's standard deviation, as in `fit`.
         forgetting : float, default=0.0
             The share of the gathered weight to drop first, from 0 to 1, to follow a drift.
 
@@ -297,10 +300,10 @@ class SOM(TransformerMixin, Estimator):  # type: ignore[misc]
         if not isinstance(forgetting, Real) or not 0 <= forgetting <= 1:
             raise ValueError(f"forgetting must be a number from 0 to 1, got {forgetting!r}.")
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, sample_weight=sample_weight)
+            return self.fit(X, sample_weight=sample_weight, errors=errors)
         table = self._read(X, repeatedly=True)
         _warn_of_ignored(table)
-        job = Job.check(som_params(self), table, sample_weight, old=self.map_)
+        job = Job.check(som_params(self), table, sample_weight, errors, old=self.map_)
         return self.set_map(blend(job, self.map_, float(forgetting)))
 
     @classmethod

@@ -87,7 +87,7 @@ def _encoding_to_fields(encoding: Encoding) -> dict[str, Any]:
         "column_labels": list(columns) if columns and not encoding.named else None,
         "n_columns": encoding.n_columns,
         "library": encoding.library,
-        "field": field and [field.shape, field.dims, field.coords],
+        "field": field and [field.shape, field.dims, field.coords, field.spans],
         "levels": [[column, own.values, own.ordered] for column, own in encoding.levels.items()],
         "logarithms": list(encoding.floors.items()),
         "empty": np.array(encoding.empty, np.int64),

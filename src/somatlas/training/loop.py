@@ -15,6 +15,7 @@ from somatlas.data.gross_outliers import FEWEST_ROWS
 from somatlas.data.preparation import TrainingData, apply_scaling, learn_scaling
 from somatlas.data.rows import Rows
 from somatlas.data.spreads import FAR_APART, column_spreads, imbalance
+from somatlas.data.statistics import sample_values
 from somatlas.fitted_map import FittedMap
 from somatlas.grid import Floats, Grid, Indices, shared_grid
 from somatlas.history import Record, make_history, make_record
@@ -133,8 +134,16 @@ def blend(job: Job, old: FittedMap, forgetting: float) -> FittedMap:
 
 def _as_codebook(prototypes: torch.Tensor, grid: Grid, data: TrainingData) -> Floats:
     """Return prepared prototypes in the user's units, as a (rows, cols, features) array."""
-    features = data.distance.restore_codebook(prototypes).contiguous().cpu().numpy()
-    return data.schema.encoding.to_units(features).reshape(*grid.shape, -1)
+    encoding, distance, typical = data.schema.encoding, data.distance, None
+    if distance.directional and (encoding.levels or encoding.floors):
+        # Levels and logarithms mean nothing at unit length, so prototypes get a typical row's.
+        sample = torch.from_numpy(sample_values(data.rows.raw(), 256)).to(prototypes)
+        sample = sample.where(~sample.isnan(), sample.nanmean(dim=0).nan_to_num_(0.0))
+        typical = sample[
+            distance.scaling.length(sample - distance.scaling.origin).median(0).indices
+        ]
+    features = distance.restore_codebook(prototypes, typical).contiguous().cpu().numpy()
+    return encoding.to_units(features).reshape(*grid.shape, -1)
 
 
 def _report(settings: Settings, record: Record) -> bool:
@@ -183,7 +192,8 @@ def _warn_of_scale(settings: Settings, data: TrainingData, principal: Principal)
         return
     spreads = column_spreads(data.rows, data.bounds)
     found = min(imbalance(spreads * (gain > 0)), imbalance(spreads * gain))
-    if found.ratio > _DROWNING:
+    owners = data.schema.encoding.owners
+    if found.ratio > _DROWNING and owners[found.widest] != owners[found.narrow]:
         name = data.rows.table.column_name
         warnings.warn(
             f"The spread of {name(found.widest)} is {found.ratio:,.0f} times that of "
