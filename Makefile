@@ -44,4 +44,5 @@ bench-gpu: .venv/.peers
 # somoclu builds against the installed NumPy, and for the CPU only if it finds no nvcc.
 .venv/.peers: benchmarks/requirements.txt .venv/.dev
 	env PATH="$(CURDIR)/$(BIN):/usr/bin:/bin" pip install --quiet --no-build-isolation -r $<
+	$(BIN)/pip install --quiet --no-deps --ignore-requires-python fastersom==0.6.0
 	touch $@

@@ -33,7 +33,8 @@ from somatlas import compile_kernels
 SECTIONS = {
     section.__name__.removesuffix("_table"): section
     for section in (
-        *(speed.large, speed.small, speed.predict, speed.peak, speed.paper, speed.online),
+        *(speed.large, speed.small, speed.shapes, speed.duplicates),
+        *(speed.predict, speed.peak, speed.paper, speed.online),
         *(speed.variants, speed.backends, footprint.memory, footprint.growth, footprint.startup),
         *(sizes.growing, sizes.hierarchy, layer.layer, calls.calls, projections.projections),
         *(defaults.small_maps, defaults.groups, defaults.dirty),
@@ -73,6 +74,7 @@ parser.add_argument(
 )
 parser.add_argument("--cluster-sets", metavar="DIR", help="*.csv.gz with columns labels0, ...")
 parser.add_argument("--debutanizer", metavar="CSV", help="inputs, and a column butane")
+parser.add_argument("--embeddings", metavar="NPY", help="sentence embeddings, one to a row")
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")

@@ -2,6 +2,7 @@
 
 import warnings
 import zlib
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +15,24 @@ PAPER_EPOCHS = 100
 
 
 def somatlas(work, device="cpu", **params):
-    return SOM(work.shape, device=device, verbose=False, **params).fit(work.train).codebook_
+    return (
+        SOM(work.shape, metric=work.metric, device=device, verbose=False, **params)
+        .fit(work.train)
+        .codebook_
+    )
 
 
 def fastersom(work, topology="rectangular", device="cpu"):
     import fastersom
 
     assert topology == "rectangular"
-    som = fastersom.SOM(*work.shape, random_state=0, device=device).fit(work.train)
-    return np.asarray(som.weights_).reshape(*work.shape, -1)
+    som = fastersom.SOM(*work.shape, metric=work.metric, random_state=0, device=device)
+    codebook = np.asarray(som.fit(work.train).weights_).reshape(*work.shape, -1)
+    return (
+        codebook / np.linalg.norm(codebook, axis=2, keepdims=True)
+        if work.metric == "cosine"
+        else codebook
+    )
 
 
 def fitted_torchsom(work, topology="rectangular", epochs=PAPER_EPOCHS, device="cpu"):
@@ -72,7 +82,8 @@ def somoclu(work, topology="rectangular"):
 def remembered(peer, work, topology="rectangular"):
     """Return a peer's codebook from `build/`, fitting it the first time. Never used for times."""
     digest = zlib.crc32(work.train.tobytes())
-    path = Path("build/codebooks", f"{peer.__name__}-{topology}-{work.shape}-{digest:x}.npy")
+    name = peer.__name__ + (version("fastersom") if peer is fastersom else "")
+    path = Path("build/codebooks", f"{name}-{topology}-{work.shape}-{digest:x}.npy")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         np.save(path, peer(work, topology))

@@ -14,7 +14,7 @@ class Quality(NamedTuple):
 
     def margin(self, peer):
         """Return how far inside "matched" this is: 0.5% on QE and 1 point on TE each count 1."""
-        return min((1.005 - self.qe / peer.qe) / 0.005, (peer.te + 0.01 - self.te) / 0.01)
+        return min((1.005 - self.qe / (peer.qe + 1e-6)) / 0.005, (peer.te + 0.01 - self.te) / 0.01)
 
 
 def score(codebook, X, topology="rectangular"):

@@ -25,11 +25,27 @@ def small(options):
     against_fastersom("Small fits", workloads.paper_cells() + extra)
 
 
+def shapes(options):
+    """Against fastersom's default fit and its predict, on the shapes that many users have."""
+    works = list(workloads.usual_shapes(options.embeddings))
+    against_fastersom("Usual shapes", works)
+    cases = [(w, w.train, peers.somatlas(w).astype(np.float32), w.metric) for w in works]
+    predict_against_fastersom("Predict", cases)
+
+
+def duplicates(_):
+    """Against fastersom's default fit, on tables of few distinct rows."""
+    works = workloads.few_distinct()
+    against_fastersom("Few distinct rows", works)
+    cases = [(w, w.train, peers.somatlas(w).astype(np.float32)) for w in works]
+    predict_against_fastersom("Predict", cases)
+
+
 def against_fastersom(title, works, device="cpu"):
     heading(
         f"{title}: ms (QE / TE %)",
         *("Data, map", "fastersom", "Matched", "`sigma_final`", "Speed-up"),
-        *("Default", "Speed-up", "10 full epochs", "Speed-up"),
+        *("Default", "Speed-up"),
     )
     ratios = []
     for work in works:
@@ -39,12 +55,7 @@ def against_fastersom(title, works, device="cpu"):
         peer, quality = score(codebook, work.test), frontier(work, device=device)
         width = matched_width(quality, peer)
         ours = partial(peers.somatlas, work, device)
-        theirs, matched, default, full = side_by_side(
-            rival,
-            partial(ours, sigma_final=width),
-            ours,
-            partial(ours, n_epochs=10),
-        )
+        theirs, matched, default = side_by_side(rival, partial(ours, sigma_final=width), ours)
         ratios.append(theirs / matched)
         row(
             work,
@@ -54,8 +65,6 @@ def against_fastersom(title, works, device="cpu"):
             times(theirs / matched),
             f"{ms(default)} ({quality('auto')})",
             times(theirs / default),
-            ms(full),
-            times(theirs / full),
         )
     summary(ratios)
 
@@ -80,11 +89,12 @@ def predict_against_fastersom(title, cases, device="cpu"):
         f"{title}: ms",
         *("Data, map", "fastersom", "somatlas", "Speed-up", "One row: fastersom", "somatlas"),
     )
-    for name, X, codebook in cases:
+    for name, X, codebook, *metric in cases:
         flat = codebook.reshape(-1, X.shape[1])
+        options = {"device": device, "metric": metric[0] if metric else "euclidean"}
         both = (
-            fastersom.SOM.from_weights(flat, *codebook.shape[:2], device=device),
-            SOM.from_codebook(codebook, device=device),
+            fastersom.SOM.from_weights(flat, *codebook.shape[:2], **options),
+            SOM.from_codebook(codebook, **options),
         )
         for som in both:  # either may compile kernels
             som.predict(X)

@@ -14,6 +14,7 @@ class Workload(NamedTuple):
     train: np.ndarray
     test: np.ndarray
     shape: tuple[int, int]
+    metric: str = "euclidean"
 
     def __str__(self):
         (n, d), (rows, cols) = self.train.shape, self.shape
@@ -43,14 +44,43 @@ def blobs(n, d, shape=(30, 30), centers=20):
     return split("blobs", StandardScaler().fit_transform(X), shape)
 
 
-def stretched(n, d, centers, seed):
+def stretched(n, d, centers, seed, shape=(10, 10)):
     """Return clusters of unequal size, each stretched along directions of its own."""
     rng = np.random.default_rng(seed)
     parts = []
     for count in rng.multinomial(n * 5 // 4, rng.dirichlet(np.ones(centers))):
-        axes = rng.normal(size=(d, d)) * 0.8 ** np.arange(d)[:, None] * rng.uniform(0.3, 1)
-        parts.append(rng.normal(0, 6, d) + rng.normal(size=(count, d)) @ axes)
-    return split("stretched", np.concatenate(parts), (10, 10))
+        rank = min(d, 64)  # further axes would be under a millionth of the first
+        axes = rng.normal(size=(rank, d)) * 0.8 ** np.arange(rank)[:, None] * rng.uniform(0.3, 1)
+        parts.append(np.float32(rng.normal(0, 6, d) + rng.normal(size=(count, rank)) @ axes))
+    return split("stretched", np.concatenate(parts), shape)
+
+
+def by_cosine(work):
+    """Return rows at unit length, where the Euclidean scorer ranks as the cosine does."""
+    train, test = (X / np.linalg.norm(X, axis=1, keepdims=True) for X in (work.train, work.test))
+    return Workload(f"{work.name}, cosine,", train, test, work.shape, "cosine")
+
+
+def few_distinct(n=200_000):
+    rng, count = np.random.default_rng(0), n * 5 // 4
+    tables = {
+        "one-hot": np.eye(8)[rng.integers(8, size=count)],
+        "binary": rng.random((count, 8)) < 0.3,
+        "nearly constant": 1 + rng.normal(size=(count, 8)) * (rng.random((count, 1)) < 0.01),
+        "noise": rng.normal(size=(count, 8)),
+    }
+    return [split(name, X, (30, 30)) for name, X in tables.items()]
+
+
+def usual_shapes(embeddings=None):
+    """Yield a small table, cytometry, embeddings and weather fields."""
+    yield stretched(500, 10, 8, 0)
+    yield stretched(5000, 20, 12, 0, (20, 20))
+    yield stretched(1_000_000, 30, 20, 0)
+    yield by_cosine(stretched(100_000, 768, 40, 0, (30, 30)))
+    if embeddings:
+        yield by_cosine(split("sentences", np.load(embeddings), (30, 30)))
+    yield stretched(15_000, 5000, 12, 0, (4, 5))
 
 
 def gas_turbine(path):

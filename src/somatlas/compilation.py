@@ -107,13 +107,16 @@ def _no_garbage_collection() -> Iterator[None]:
 
 SEARCH = CompiledCode(
     "somatlas.search.cpu.layout_kernels",
+    "somatlas.search.cpu.lanes_kernel",
     "somatlas.search.cpu.match_kernel",
+    "somatlas.search.cpu.repeats_kernel",
     "somatlas.search.cpu.sums_kernel",
 )
 VARIANTS = CompiledCode(
     "somatlas.search.cpu.layout_kernels",
     "somatlas.search.cpu.sums_kernel",
     "somatlas.search.cpu.precision_kernel",
+    "somatlas.search.cpu.repeats_kernel",
     "somatlas.search.cpu.variants",
 )
 SPARSE = CompiledCode("somatlas.search.cpu.sparse_kernel")

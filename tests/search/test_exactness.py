@@ -19,6 +19,13 @@ from reference import HARD_NUMBERS
 BACKENDS = ["auto", "torch", "faiss"]
 
 
+@pytest.fixture(autouse=True, params=["lanes", "tiles"], scope="module")
+def screen(request):
+    """Run each test with the quick screen of small maps, and with only that of large ones."""
+    with mock.patch.object(fused.FusedSearch, "_takes_lanes", request.param == "lanes"):
+        yield
+
+
 def served(metric, backend):
     return backend != "faiss" or metric in ("euclidean", "cosine")
 
@@ -101,6 +108,7 @@ def test_rows_far_beyond_float32(backend, rng):
 @pytest.mark.parametrize("d", [7, 19])
 def test_pruning_loses_no_neuron(d, metric, kind, gaps, rng, monkeypatch):
     asked = []
+    monkeypatch.setattr(fused.FusedSearch, "_takes_lanes", False)
     monkeypatch.setattr(fused.FusedSearch, "_pruning_pays", lambda *_: not asked.append(1))
     X = rng.normal(size=(2500, 2)) @ rng.normal(size=(2, d)) + rng.normal(0, 0.05, (2500, d))
     X = HARD_NUMBERS[kind](X / 2) if kind else X
@@ -197,6 +205,7 @@ def test_sixteen_bit_screening_keeps_every_near_tie(d, noise, seed):
 def test_the_sixteen_bit_screen_makes_the_shortlist(rng, monkeypatch):
     """With its table in the wrong order, a search that relies on it finds the wrong neurons."""
     monkeypatch.setattr(fused, "HAS_INTEGER_PRODUCT", True)
+    monkeypatch.setattr(fused.FusedSearch, "_takes_lanes", False)
     W = rng.normal(size=(12, 16, 40))
     with SOM.from_codebook(W).map_.searching(W.reshape(-1, 40)) as (search, rows):
         chunk, tiles = rows.read(slice(0, 192)), search._tiling.integers[:-1]

@@ -71,6 +71,10 @@ class Search(ABC):
     def match(self, chunk: Chunk, second: bool = False) -> Matches:
         """Return the best neuron of each row, and the `second` best if asked."""
 
+    def best(self, chunk: Chunk) -> Tensor:
+        """Return only the best neuron of each row, which may be quicker."""
+        return self.match(chunk).best
+
     def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
         """Return the sums of a chunk. With `gaps`, each feature has a weight of its own."""
         errors, row_weights = error_terms(self.grid, chunk, matches)

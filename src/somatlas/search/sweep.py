@@ -31,7 +31,10 @@ def dense_chunk_size(search: Search, rows: Rows) -> int:
     per_pair = n_features * search.work_per_feature + 6
     work = len(rows) * (n_neurons * per_pair + 5000)  # about 10**8 a millisecond
     count = 1 if work < 3e7 else min(math.ceil(work / 6e8) * 2, 16)
-    most = max(min(max(2**14, 4 * n_neurons), 2**22 // n_features), 1)
+    # A larger chunk would be new memory from the system each time, whose pages are slow to touch.
+    most = max(
+        min(max(2**14, 4 * n_neurons), 2**20 // n_features), min(n_neurons, 2**24 // n_features), 1
+    )
     if len(rows) > count * most:
         count = math.ceil(len(rows) / most / 2) * 2
     return math.ceil(len(rows) / count)
@@ -119,7 +122,7 @@ def _add_up(
 
 def best_neurons(search: Search, rows: Rows) -> Tensor:
     """Return each row's BMU."""
-    return per_row(search, rows, lambda _, matches: matches.best, dtype=torch.int64)
+    return rows.gather(search.best, dtype=torch.int64, size=chunk_size(search, rows))
 
 
 def per_row(

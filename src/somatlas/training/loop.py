@@ -67,7 +67,7 @@ def train_from(settings: Settings, data: TrainingData, principal: Principal) -> 
     grid = settings.grid or rows.agree(lambda: _auto_grid(settings, rows, principal))
     rule = BatchTrainer if settings.algorithm == "batch" else StepTrainer
     with closing(Progress(settings.verbose)) as progress:
-        rule = WideTrainer if suits_wide_plan(settings, data) else rule
+        rule = WideTrainer if suits_wide_plan(settings, data, grid) else rule
         trainer = (GrowingTrainer if settings.growth else rule)(settings, data, grid, progress)
         records: list[Record] = []
         stopped = False

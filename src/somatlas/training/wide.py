@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from somatlas.data.devices import CHUNK_CELLS, CPU
 from somatlas.data.preparation import TrainingData, apply_scaling
 from somatlas.data.rows import Chunk, Rows
 from somatlas.data.schema import Schema
@@ -20,6 +21,7 @@ from somatlas.data.statistics import moments, sample_values
 from somatlas.data.table_rows import TableRows
 from somatlas.distances import SQUARED_FORMS, Distance, Euclidean, Form
 from somatlas.distances.cosine import Cosine
+from somatlas.grid import Floats, Grid
 from somatlas.history import Record
 from somatlas.search.contract import Matches, NeuronSums, Search
 from somatlas.search.sweep import neuron_sums
@@ -39,7 +41,7 @@ _BASIS_VALUES, _BASIS_ROWS = 2**20, 512  # the components come from so many valu
 _POOL_ROWS, _POOL_ROWS_A_NEURON = 20_000, 25
 
 
-def suits_wide_plan(settings: Settings, data: TrainingData) -> bool:
+def suits_wide_plan(settings: Settings, data: TrainingData, grid: Grid) -> bool:
     """Return whether a fit gains by the leading components, and may use them."""
     rows = data.rows
     automatic = settings.algorithm == "batch" and settings.n_epochs is None and not settings.growth
@@ -47,7 +49,14 @@ def suits_wide_plan(settings: Settings, data: TrainingData) -> bool:
     of_squares = data.distance.form in (*SQUARED_FORMS, Form.CENTRED_CHORD) and rows.errors is None
     if not (automatic and wide and of_squares and isinstance(settings.init, str)):
         return False
-    return not rows.gaps or bool(np.isnan(sample_values(rows, _GLANCE_ROWS)).mean() < _MOST_MISSING)
+    glance = sample_values(rows, _GLANCE_ROWS)
+    # To project a full row costs as much as to search a small map for it.
+    gains = grid.n_neurons > 2 * _COMPONENTS or _is_mostly_zeros(glance)
+    return gains and bool(np.isnan(glance).mean() < _MOST_MISSING)
+
+
+def _is_mostly_zeros(glance: Floats) -> bool:
+    return 4 * int(np.count_nonzero(glance)) < glance.size
 
 
 class LeadingSpace:
@@ -55,7 +64,8 @@ class LeadingSpace:
 
     def __init__(self, data: TrainingData) -> None:
         rng, rows, gain = np.random.default_rng(0), data.rows, data.distance.gain
-        per_row = np.count_nonzero(sample_values(rows, _GLANCE_ROWS)) / _GLANCE_ROWS
+        glance = sample_values(rows, _GLANCE_ROWS)
+        per_row = np.count_nonzero(glance) / len(glance)
         sample = rows.sample(max(int(_BASIS_VALUES / (per_row + 16)), _BASIS_ROWS), rng)
         self.mean, spread = moments(sample, data.bounds)
         covariance_times = covariance_operator(sample, self.mean, gain)
@@ -70,10 +80,22 @@ class LeadingSpace:
             self._offset = (self.mean * gain) @ basis
         self._vectors, self._gain = rows.agree_on(basis).mul_(gain[:, None]), gain
         self.variance = (spread * gain).square().sum().item()
+        # Float32 is ample, but a sparse table and its dense copy would round differently.
+        reach = ((self.mean.abs() + spread) * gain).norm().item()
+        ordinary = (
+            1e-6 * reach**2 < self.variance and 1e-12 < gain.max() < 1e12 and 1e-12 < reach < 1e12
+        )
+        self._singles = None
+        if ordinary and rows.device == CPU and not _is_mostly_zeros(glance):
+            self._singles = self._vectors.float(), self._offset - self.mean @ self._vectors
 
     def project(self, chunk: Chunk) -> Tensor:
         """Return the rows' coordinates."""
-        return Centred(chunk, self.mean).times(self._vectors).add_(self._offset)
+        if self._singles is None or chunk.gaps:
+            return Centred(chunk, self.mean).times(self._vectors).add_(self._offset)
+        vectors, offset = self._singles
+        parts = chunk.values.split(max(CHUNK_CELLS // len(vectors), 64))
+        return torch.cat([part.float() @ vectors for part in parts]) + offset
 
     def lift(self, points: Tensor) -> Tensor:
         """Return the features of the `points` that lie in the space."""

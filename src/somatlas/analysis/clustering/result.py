@@ -105,7 +105,7 @@ class Clustering:
             known = None if neurons is None else torch.tensor(as_array(neurons), device=rows.device)
 
             def clusters(chunk: Chunk) -> Tensor:
-                best = search.match(chunk).best if known is None else known[chunk.span]
+                best = search.best(chunk) if known is None else known[chunk.span]
                 return table[best].masked_fill_(chunk.rows_outside(*fences), -1)
 
             found = rows.gather(clusters, dtype=torch.int64, size=chunk_size(search, rows))

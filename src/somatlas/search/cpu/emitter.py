@@ -56,6 +56,26 @@ class Emitter:
         name = f"masked.load.{_suffix(kind)}.p0"
         return self.builtin(name, kind, [pointer, _LANE(1), mask, kind(None)])
 
+    def read_doubles(self, rows: Any, i: Any, j: Any, live: Any) -> Any:
+        """Load the `live` lanes of ``rows[i, j:]`` in float64, whichever precision they have."""
+        values, doubles = (
+            self.read(self.address(rows, i, j), mask=live),
+            ir.VectorType(DOUBLE, LANES),
+        )
+        return values if values.type == doubles else self.fpext(values, doubles)
+
+    def transposed(self, vectors: list[Any]) -> list[Any]:
+        """Return `LANES` vectors with their lanes and their order exchanged."""
+        half, kind = LANES // 2, ir.VectorType(_LANE, LANES)
+        zipped = [
+            kind([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)])
+            for start in (0, half)
+        ]
+        for _ in range(LANES.bit_length() - 1):
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [self.shuffle_vector(a, b, order) for a, b in pairs for order in zipped]
+        return vectors
+
     def write(self, vector: Any, address: Any) -> None:
         """Store a vector."""
         self.store(vector, self.bitcast(address, vector.type.as_pointer()), align=1)

@@ -16,7 +16,13 @@ from somatlas.data.rows import Chunk
 from somatlas.distances import Distance, Form
 from somatlas.grid import Floats, Grid, Indices, snake
 from somatlas.search.contract import Matches, NeuronSums, Search
-from somatlas.search.cpu import layout_kernels, match_kernel, sums_kernel
+from somatlas.search.cpu import (
+    lanes_kernel,
+    layout_kernels,
+    match_kernel,
+    repeats_kernel,
+    sums_kernel,
+)
 from somatlas.search.cpu.emitter import LANES
 from somatlas.search.cpu.match_kernel import Scratch, Tiling
 from somatlas.search.cpu.simd import (
@@ -54,10 +60,14 @@ _INTEGER_NEURONS = 128
 _PRUNE_TILES = 32  # the least tiles that repay the extra work for each row
 _PRUNE_ROWS = 4 * ROWS  # the least rows for each tile: the rows of a group must be alike
 _PROBES = 12
+_LANES_NEURONS, _LANES_WORK = 128, 12_000  # up to either, the work for each row outweighs scoring
+_REPEATS_NEURONS, _REPEATS_ROWS = 32, 384
 
 
 class FusedSearch(Search):
     """Score, screen and decide in one pass, without a matrix of all distances."""
+
+    _takes_lanes = True
 
     def __init__(
         self,
@@ -79,7 +89,9 @@ class FusedSearch(Search):
         if self._chord and (by_angle or not self._points[:, scales[WEIGHT] > 0].any(axis=1).all()):
             self._way = ANGLE
         self._tiling = self._centres = NO_TILING
+        # Which shortcuts pay. None of them changes a result.
         self._prune: bool | None = False  # None until the first rows decide
+        self._in_lanes, self._repeats = False, len(self._points) >= _REPEATS_NEURONS
         if n_rows > _FEW_ROWS:
             self._lay_out()
 
@@ -87,14 +99,15 @@ class FusedSearch(Search):
         """Return the best neuron of each row, and the `second` best if asked."""
         if chunk.gaps and self._chord and self._way != ANGLE:
             return self._by_angle.match(chunk, second)
-        values, rank = chunk.values.numpy(), min(1 + second, len(self._points))
-        precisions = None if chunk.precisions is None else chunk.precisions.numpy()
-        if self._prune is None:
-            self._prune = self._pruning_pays(values, rank, precisions)
-        neurons, results, _ = self._run(values, rank, self._prune, precisions)
+        neurons, results = self._find(chunk, min(1 + second, len(self._points)), measures=True)
         coverage = torch.from_numpy(results[1]) if chunk.gaps else None
         distance = self.distance.finish(torch.from_numpy(results[0]), coverage)
         return Matches(torch.from_numpy(neurons[0]), torch.from_numpy(neurons[1]), distance)
+
+    def best(self, chunk: Chunk) -> Tensor:
+        if chunk.gaps:
+            return super().best(chunk)
+        return torch.from_numpy(self._find(chunk, 1, measures=False)[0][0])
 
     def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
         shapes = NeuronSums.shapes(len(self._points), chunk.values.shape[1], gaps)
@@ -117,6 +130,46 @@ class FusedSearch(Search):
     @cached_property
     def _by_angle(self) -> FusedSearch:
         return FusedSearch(self.grid, self.distance, self.prototypes, self.n_rows, by_angle=True)
+
+    def _find(self, chunk: Chunk, rank: int, measures: bool) -> tuple[Indices, Floats]:
+        """Return each row's neurons, and its cost and coverage, through the shortcuts that pay."""
+        values = chunk.values.numpy()
+        precisions = None if chunk.precisions is None else chunk.precisions.numpy()
+        if self._repeats and precisions is None and len(values) >= _REPEATS_ROWS:
+            if found := _repeated_rows(values):
+                distinct, places = found
+                neurons, results = self._search(values[distinct], rank, chunk.gaps, measures, None)
+                return neurons.take(places, axis=1), results.take(places, axis=1)
+            self._repeats = False
+        return self._search(values, rank, chunk.gaps, measures, precisions)
+
+    def _search(
+        self, values: NDArray[Any], rank: int, gaps: bool, measures: bool, precisions: Floats | None
+    ) -> tuple[Indices, Floats]:
+        if gaps or not self._in_lanes:
+            if self._prune is None:
+                self._prune = self._pruning_pays(values, rank, precisions)
+            return self._run(values, rank, self._prune, precisions)[:2]
+        neurons, results = np.empty((2, len(values)), np.int64), np.empty((2, len(values)))
+        job = (
+            *by_precision(values),
+            self._scales,
+            self._tiling.table,
+            self._tiling.order,
+            self._points,
+            self._chord,
+        )
+        doubtful = np.empty(len(values), np.int64)
+        count = lanes_kernel.settle(
+            *job, rank, measures, *self._lanes_scratch(), neurons, results, doubtful
+        )
+        if count:
+            self._in_lanes = 3 * count < len(values)
+            rest = (*by_precision(values), self._way, self._scales, doubtful[:count], _NO_INDEX)
+            self._launch(
+                (*rest, self._points, self._chord, rank, neurons, results), self._tiling, None
+            )
+        return neurons, results
 
     def _run(
         self, values: NDArray[Any], rank: int, prune: bool, precisions: Floats | None
@@ -158,11 +211,14 @@ class FusedSearch(Search):
         table = packed(points, order, self._scales)
         self._tiling = self._tiling._replace(table=table, order=order)
         n_tiles = len(table) - 1
+        small = len(points) <= _LANES_NEURONS or len(points) * (n_features + 5) <= _LANES_WORK
+        self._in_lanes = small and self._way == SQUARE and self._takes_lanes
         if (
             HAS_INTEGER_PRODUCT
             and self._way == SQUARE
             and n_features in _INTEGER_FEATURES
             and len(points) >= _INTEGER_NEURONS
+            and not self._in_lanes
         ):
             integers = _aligned(len(table), (n_features + 1) // 2 + 2, LANES)
             rounding = layout_kernels.round_table(table, integers)
@@ -192,6 +248,12 @@ class FusedSearch(Search):
         radii = np.concatenate([radii, np.zeros(-n_tiles % WORD, np.float32)])
         self._tiling = self._tiling._replace(centres=table, radii=radii)
 
+    def _lanes_scratch(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        shape = lanes_kernel.VECTORS, self._scales.shape[1] + 1, LANES
+        if (kept := getattr(_thread, "lanes", None)) is None or kept[0].shape != shape:
+            kept = _thread.lanes = _aligned(*shape), np.empty((2, shape[0] * LANES), np.int32)
+        return kept
+
     def _scratch(self) -> Scratch:
         """Return this thread's working memory, which the next epoch's search can use again."""
         n_neurons, n_features = max(len(self._points), 1024), self._scales.shape[1]
@@ -199,6 +261,14 @@ class FusedSearch(Search):
         if not scratch or len(scratch.costs) < n_neurons or scratch.rows.shape[1] != n_features:
             scratch = _thread.scratch = _new_scratch(n_neurons, n_features)
         return scratch
+
+
+def _repeated_rows(values: NDArray[Any]) -> tuple[Indices, Indices] | None:
+    """Return the distinct rows, and each row's place among them; None if few rows repeat."""
+    table = np.zeros(min(4 << len(values).bit_length(), 2**14), np.int32)
+    places, distinct = np.empty((2, len(values)), np.int64)
+    count = repeats_kernel.find_repeats(values.view(np.uint32), table, places, distinct)
+    return None if count < 0 else (distinct[:count], places)
 
 
 def _new_scratch(n_neurons: int, n_features: int) -> Scratch:

@@ -51,11 +51,9 @@ def load_row(_: Any, source: Any, i: Any, scales: Any, rows: Any, group: Any, r:
     def body(emit: Emitter, source: Any, i: Any, scales: Any, rows: Any, group: Any, r: Any) -> Any:
         size, gaps = emit.variable(_SINGLES(None)), emit.variable(ir.IntType(LANES)(0))
         with emit.vectors(emit.extract_value(source.shape, 1)) as (j, live):
-            x = emit.read(emit.address(source, i, j), mask=live)
-            x = emit.fpext(x, _DOUBLES) if x.type == _SINGLES else x
+            x = emit.read_doubles(source, i, j, live)
             emit.write(x, emit.address(rows, r, j))
-            centre, shrink = (emit.read(emit.address(scales, part, j)) for part in (CENTRE, SHRINK))
-            value = emit.fptrunc(emit.fmul(emit.fsub(x, centre), shrink), _SINGLES)
+            value = on_screen(emit, x, scales, j)
             absent = emit.fcmp_unordered("uno", value, value)
             value = emit.select(absent, _SINGLES(None), value)
             emit.write(value, emit.address(group, 0, r, j))
@@ -71,6 +69,12 @@ def load_row(_: Any, source: Any, i: Any, scales: Any, rows: Any, group: Any, r:
         )
 
     return types.Tuple([float32, boolean])(source, int64, scales, rows, group, int64), emitted(body)
+
+
+def on_screen(emit: Emitter, x: Any, scales: Any, j: Any) -> Any:
+    """Emit the float64 features `x`, from `j` on, as the screen sees them."""
+    centre, shrink = (emit.read(emit.address(scales, part, j)) for part in (CENTRE, SHRINK))
+    return emit.fptrunc(emit.fmul(emit.fsub(x, centre), shrink), _SINGLES)
 
 
 class _Rounding:
@@ -169,7 +173,7 @@ def exact_cost(
                 with emit.vectors(emit.extract_value(prototypes.shape, 1)) as (j, live):
                     w = emit.read(emit.address(prototypes, k, j), mask=live)
                     term = emit.fsub(
-                        emit.read(emit.address(rows, r, j)), emit.fmul(w, emit.splat(stretch))
+                        emit.read_doubles(rows, r, j, live), emit.fmul(w, emit.splat(stretch))
                     )
                     term = emit.fmul(term, emit.read(emit.address(scales, GAIN, j)))
                     term = emit.fmul(term, term) if case == SQUARE else emit.math("fabs", term)

@@ -37,6 +37,7 @@ class VariantSearch(FusedSearch):
     """Screen by the norm that a cost is built on, weighted for each row or divided by totals."""
 
     _amounts = NO_TABLE
+    _takes_lanes = False
 
     def sums(self, chunk: Chunk, matches: Matches, gaps: bool) -> NeuronSums:
         """Return the sums of a chunk."""
