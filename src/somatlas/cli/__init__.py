@@ -89,6 +89,7 @@ def fit(
         list[str] | None,
         Option(metavar="SQL", help='Which rows shape the map, such as "TEY > 50". All are placed.'),
     ] = None,
+    time: Time = None,
     ignore: Ignore = None,
     use: Use = None,
     clusters: Annotated[

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import sys
 import tempfile
-import time
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import polars as pl
@@ -19,9 +19,10 @@ from somatlas.cli.columns import choose_columns, read_target
 from somatlas.cli.console import Steps, require_choice, say, warnings_as_lines
 from somatlas.cli.features import Features, find_all
 from somatlas.cli.inputs import read_for
+from somatlas.cli.listing import ListedRows
 from somatlas.cli.partitions import partitions_of
 from somatlas.cli.profiles import profile_columns
-from somatlas.cli.series import read_times
+from somatlas.cli.series import find_time, read_times
 from somatlas.files import replacing
 from somatlas.plot import FORMATS
 from somatlas.tables import Options, Table, plain
@@ -35,6 +36,7 @@ def fit(
     out: Path,
     target: list[str] | None,
     where: str | None,
+    time: str | None,
     ignore: list[str] | None,
     use: list[str] | None,
     clusters: int | None,
@@ -68,13 +70,20 @@ def fit(
     source = Table(table, Options(use=use, **reading))
     names = find_all(source, target, "--target")
     roles = dict.fromkeys(names, "a target" if len(names) > 1 else "the target")
+    if time is not None:
+        time = find_time(source, time, [*names, *find_all(source, use, "--use")])
+        source.require_readable([str(time)])
+        roles[str(time)] = "the time"
     selection, tested = choose_columns(source, roles, ignore, use, where)
     chosen = selection.features.chosen
     som.set_params(log=_parse_log(log, selection.features, scale, metric))
     targets = {name: read_target(source, name).filter(pl.Series(chosen)) for name in names}
     report.describe_table(selection, [*names, *tested])
     model = SOMClustering(som, method, clusters)
-    _map_and_write(model, selection.features, targets, out, earlier, format, table.name, step)
+    unfit = [*names, *(name for name, column in source.columns.items() if column.problem)]
+    notes = report.notes_on_table(selection, [*names, *tested], where)
+    page = pictures.Page(table.name, notes, time or find_time(source, None, unfit))
+    _map_and_write(model, selection.features, targets, out, earlier, format, page, step)
 
 
 def predict(model: Path, table: Path, out: Path | None, force: bool, **reading: Any) -> None:
@@ -116,7 +125,8 @@ def demo(out: Path, force: bool) -> None:
     features = Features.of_all_rows(table, dict(zip(names, names, strict=True)))
     say(f"Mapping {len(y):,} handwritten digits of 8x8 pixels.")
     model = SOMClustering(SOM(topology="hexagonal", scale=None), "ward", 10)
-    _map_and_write(model, features, {"digit": y}, out, earlier, "png", "Digits", Steps(True))
+    page = pictures.Page("Digits", ["The 64 pixels shape the map. The digit is only shown on it."])
+    _map_and_write(model, features, {"digit": y}, out, earlier, "png", page, Steps(True))
 
 
 def _map_and_write(
@@ -126,28 +136,30 @@ def _map_and_write(
     out: Path,
     earlier: list[Path],
     format: str,
-    title: str,
+    page: pictures.Page,
     step: Steps,
 ) -> None:
     with folder.staged(out, earlier) as draft, warnings_as_lines():
         step("Fitting the map and finding clusters")
-        start = time.perf_counter()
+        start = perf_counter()
         som, found = model.fit(features).som_, model.clustering_
         report.describe_logarithms(som)
-        report.describe_map(model, features, time.perf_counter() - start)
+        report.describe_map(model, features, perf_counter() - start)
         partitions = partitions_of(model)
         regions = partitions.get("region")
         # The map's own sums serve, unless they are of directions or of aligned rows.
         distance = som.map_.distance
         rows = features if distance.directional or distance.aligns else None
         portraits = {name: each.describe(rows) for name, each in partitions.items()}
-        report.describe_clusters(model, regions, portraits["region" if regions else "cluster"])
+        noun = "region" if regions else "cluster"
+        report.describe_clusters(model, regions, portraits[noun])
         step("Writing the model and the tables")
         model.table_reading_ = features.table.memory(features.columns.values())
         model.save(draft / "model.som")
         known = som.labels_ if features.chosen.all() else None
+        listed = ListedRows(features, partitions[noun], noun)
         tables = {
-            "rows": results.placed_rows(features, model, partitions, known),
+            "rows": listed.keeping(results.placed_rows(features, model, partitions, known)),
             "neurons": [results.neurons_table(som, partitions, targets)],
         } | {
             f"{name}s": [results.clusters_table(name, portraits[name], each, targets)]
@@ -157,7 +169,9 @@ def _map_and_write(
             with replacing(draft / f"{name}.csv") as file:
                 results.write_csv(table, file)
         step("Drawing the figures and the explorer")
-        figures = pictures.draw(som, features, targets, regions or found, draft, format, title)
+        figures = pictures.draw(
+            som, features, targets, regions or found, draft, format, page, listed
+        )
     written = ", ".join(f"{name}.csv" for name in tables)
     say(f"Wrote model.som, {written}, {len(figures)} figures and map.html to {out}")
     say(f"Open {out / 'map.html'} in a browser to explore the map.")

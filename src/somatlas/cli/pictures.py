@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from somatlas import SOM, Clustering, explore, plot
 from somatlas.cli.console import say
 from somatlas.cli.features import Features
+from somatlas.cli.listing import ListedRows, even_sample
 
 MOST_ROWS = 1_000_000
 _MOST_VALUES = 20_000_000
+
+
+class Page(NamedTuple):
+    """What the explorer says besides the map."""
+
+    title: str
+    notes: list[str]
+    time: str | None = None  # the column for its timeline
 
 
 def draw(
@@ -23,11 +32,12 @@ def draw(
     clustering: Clustering,
     folder: Path,
     format: str,
-    title: str,
+    page: Page,
+    listed: ListedRows,
 ) -> list[Path]:
     """Write map.html and the figures of the rows that `som` was fitted on; return the figures."""
     total = len(som.labels_)
-    places = _even_sample(total, min(total, MOST_ROWS, _MOST_VALUES // len(features.columns)))
+    places = even_sample(total, min(total, MOST_ROWS, _MOST_VALUES // len(features.columns)))
     table, hits = features.take(places), som.build_map("hit").ravel()
     rows = plot.PlacedRows(
         table, som.labels_[places], hits, total, np.flatnonzero(features.chosen)[places]
@@ -40,11 +50,8 @@ def draw(
     figures = plot.save_all(som, rows, y, folder=folder, format=format, clustering=clustering)
     if rows.sample_note:
         say(f"The figures and the explorer show {rows.sample_note}")
-    explore(som, rows, y, clustering=clustering, title=title).save(folder / "map.html")
+    listing = listed.listing(page.time, targets)
+    explore(
+        som, rows, y, clustering=clustering, notes=page.notes, title=page.title, listing=listing
+    ).save(folder / "map.html")
     return figures
-
-
-def _even_sample(total: int, count: int) -> NDArray[np.int64]:
-    """Return a row from each of `count` stretches: a random one, as rows may come in cycles."""
-    edges = np.arange(count + 1) * total // count
-    return np.random.default_rng(0).integers(edges[:-1], edges[1:])

@@ -50,6 +50,27 @@ def describe_table(selection: Selection, also_read: Collection[str], trains: boo
         say(f"  {shown}--ignore COL leaves it out.")
 
 
+def notes_on_table(
+    selection: Selection, also_read: Collection[str], where: str | None
+) -> list[str]:
+    """Return the same for the explorer, whose reader may never have seen the command."""
+    features, left_out, missing = selection
+    table, notes = features.table, []
+    if not features.chosen.all():
+        count = int(features.chosen.sum())
+        notes.append(f"This page has only the {count:,} of {table.length:,} rows where {where}.")
+    for title, items in (
+        (f"Columns that shape the map ({len(features.columns):,})", list(features.columns)),
+        ("Left out", [f"{name} ({reason})" for name, reason in left_out.items()]),
+        ("Missing values", [f"{name} ({n:,})" for name, n in missing.items() if n]),
+    ):
+        if items:
+            more = len(items) - _MOST_DESCRIBED
+            rest = f" and {more:,} more" if more > 0 else ""
+            notes.append(f"{title}: {', '.join(items[:_MOST_DESCRIBED])}{rest}.")
+    return notes + table.notes_on(dict.fromkeys([*features.columns.values(), *also_read]))
+
+
 def _describe_text(selection: Selection, trains: bool) -> None:
     """Print the levels of the text that is used, and how to choose otherwise."""
     features, left_out, _ = selection

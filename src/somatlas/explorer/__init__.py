@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from somatlas.analysis.clustering.result import Clustering
@@ -10,6 +11,7 @@ from somatlas.data.parameters import Parameters
 from somatlas.files import PathLike, replacing
 
 if TYPE_CHECKING:
+    from somatlas.explorer.listing import Listing
     from somatlas.plot.inputs import Model
 
 
@@ -46,26 +48,42 @@ def explore(
     y: Any = None,
     *,
     clustering: Clustering | None = None,
-    max_rows: int = 10_000,
+    columns: Any = None,
+    time: Any = None,
+    notes: Sequence[str] = (),
+    max_rows: int = 100_000,
     title: str = "Self-organizing map",
+    listing: Listing | None = None,
 ) -> Explorer:
-    """Return a page on which to switch a map's layers, and select neurons to see their rows.
+    """Return a page that shows a map's clusters and planes, and the rows behind any part of it.
 
     Parameters
     ----------
     som : SOM
         A fitted map, or an estimator that holds one as `som_`.
     X : table
-        The rows. The layers and the comparison of features use all of them.
+        The rows. The layers and the comparison of columns use all of them. A pandas index is
+        shown, and rows can be found by it.
     y : array, optional
         Labels, numeric targets, or a frame of both.
     clustering : Clustering, optional
         The default is a SOMClustering's own, or else ``som.cluster()``.
-    max_rows : int, default=10000
-        **The page contains rows of X and y**: so many at most, and at most 400,000 values. It says
-        when they are a sample. With 0 it contains only values for each neuron, for sharing.
+    columns : frame, series or dict of arrays, optional
+        Further columns for the table, such as ids and names, matched with `X` by position. It may
+        be the whole frame that `X` was taken from.
+    time : str or array, optional
+        Dates or numbers for a timeline, or the name of a column that holds them. The default is
+        the first column of dates in the index or in `columns`.
+    notes : list of str
+        What else a reader should know about the data.
+    max_rows : int, default=100000
+        **The page contains rows of X, y and columns.** Of more rows than this, or more than 30
+        values for each, it holds the outliers and a sample, and says so. With 0 it holds no rows.
     title : str
         The page's heading.
+    listing : dict, optional
+        Rows that are chosen and placed already, to list instead of those of `X`. The command
+        passes a file's cells this way. `somatlas.explorer.listing.Listing` names the keys.
 
     Returns
     -------
@@ -77,5 +95,6 @@ def explore(
 
     most = Parameters(max_rows=max_rows).whole("max_rows", 0)
     clustering, som = clustering_of(som, clustering), fitted_map(som)
-    content = gather(som, X, y, clustering, most)
-    return Explorer(render(som.grid_, content, title))
+    content = gather(som, X, y, clustering, most, columns, time, listing)
+    content.notes[:0] = [notes] if isinstance(notes, str) else map(str, notes)
+    return Explorer(render(content, str(title)))
