@@ -1,18 +1,15 @@
-"""Draw the manual's pictures. It needs pandas, Playwright and Chromium."""
+"""Draw the manual's pictures. It needs pandas."""
 
 import io
-import shutil
-import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from PIL import Image
-from playwright.sync_api import sync_playwright
 from sklearn.datasets import load_digits, load_wine
 
-from somatlas import SOM, HierarchicalSOM, JITLRegressor, SOMOutlierDetector, explore, plot
+from somatlas import SOM, HierarchicalSOM, JITLRegressor, SOMOutlierDetector, plot
 
 FOLDER = Path(__file__).parent
 
@@ -40,6 +37,7 @@ plot.distance_map(som, clusters=som.cluster("ward", 10), ax=axes[0])
 plot.samples(som, X, y, ax=axes[1])
 plot.classification_map(som, X, y, ax=axes[2])
 save("digits", figure, dpi=90)
+save("prototype-images", plot.prototypes(SOM((8, 11), scale=None).fit(X)), dpi=60)
 save("hierarchy", plot.hierarchy(HierarchicalSOM().fit(X), X, y), dpi=90)
 
 X, y = load_wine(return_X_y=True, as_frame=True)
@@ -51,6 +49,8 @@ save("distance-map", plot.distance_map(som, clusters=clusters))
 save("hit-map", plot.hit_map(som, X))
 save("classification-map", plot.classification_map(som, X, y))
 save("samples", plot.samples(som, X, y))
+save("labels", plot.labels(som, X, [f"wine {row}" for row in X.index]), dpi=60)
+save("prototype-fans", plot.prototypes(SOM((5, 6)).fit(X.iloc[:, :6])), dpi=60)
 save("metric-map", plot.metric_map(som, X, X["alcohol"]))
 save("score-map", plot.score_map(som, X, X["alcohol"]))
 save("rank-map", plot.rank_map(som, X, X["alcohol"]))
@@ -83,13 +83,21 @@ new.iloc[150:170, 3] += 1
 save("control-chart", plot.control_chart(detector, new))
 save("contributions", plot.contributions(detector, new))
 
-with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-    explore(som, X, y, title="Wine").save(path := Path(scratch, "map.html"))
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-    page = browser.new_page(viewport={"width": 1130, "height": 860})
-    page.goto(path.as_uri())
-    page.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
-    neurons = "Bokeh.documents[0].get_model_by_name('neurons')"
-    page.evaluate(f"{neurons}.selected.indices = [0, 1, 10, 11, 20]")
-    page.wait_for_timeout(500)
-    write("explorer", page.screenshot())
+stopped = plant.iloc[:, :3] + 100
+stopped.iloc[600:800] = rng.normal(0, 0.1, (200, 3))
+save("shutdown", plot.component_planes(SOM(topology="hexagonal").fit(stopped)))
+
+waves = np.linspace(0, 1, 120)
+peaks = np.exp(-(((waves - np.array([[0.2], [0.5], [0.75]])) / 0.06) ** 2))
+save(
+    "prototype-lines",
+    plot.prototypes(SOM((5, 7), scale=None).fit(rng.dirichlet([1, 1, 1], 500) @ peaks)),
+    60,
+)
+
+markers = ["CD3", "CD4", "CD8", "CD19", "CD14"]
+kinds = np.array([[1, 1, 0, 0, 0], [1, 0, 1, 0, 0], [0, 0, 0, 1, 0], [0, 0, 0, 0, 1]])
+counts = 300 * kinds[rng.choice(4, 10_000)] * rng.lognormal(0, 0.4, (10_000, 5))
+cells = pd.DataFrame(np.arcsinh((counts + rng.normal(0, 3, counts.shape)) / 5), columns=markers)
+som = SOM((8, 8), sigma_final=0.3, scale=None).fit(cells)
+save("stars", plot.stars(som, layout="tree", clusters=som.cluster()))

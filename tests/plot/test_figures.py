@@ -17,14 +17,6 @@ from somatlas import SOM, Grid, HierarchicalSOM, plot
 
 import reference
 
-mpl.use("Agg")
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
 
 @pytest.fixture(scope="module", params=reference.LAYOUTS, ids=str)
 def som(request, wine):
@@ -213,11 +205,9 @@ def test_save_all(format, start, tmp_path, rng):
     X.iloc[:30] += 3
     y = {"png": None, "svg": X[0] > 0.5, "pdf": X}[format]
     paths = plot.save_all(SOM().fit(X), X, y, folder=tmp_path / "new", format=format, dpi=40)
-    always = "learning_curves distance_map hit_map component_planes samples trajectory cluster_map"
-    extra = {"png": "", "svg": "classification_map", "pdf": "metric_map score_map rank_map"}[format]
-    assert {path.stem for path in paths} == set(
-        f"{always} timeline silhouette elbow compare_clusterings {extra}".split()
-    )
+    always = "distance_map hit_map component_planes samples trajectory cluster_map"
+    extra = {"png": "", "svg": "classification_map", "pdf": "metric_map"}[format]
+    assert {path.stem for path in paths} == set(f"{always} timeline {extra}".split())
     assert all(path.read_bytes().startswith(start) for path in (tmp_path / "new").iterdir())
     assert not plt.get_fignums()
 
@@ -226,8 +216,9 @@ def test_save_all(format, start, tmp_path, rng):
     ("shape", "X"), [((1, 1), [[1, 2]]), ((1, 7), np.ones((9, 2))), ((5, 1), np.eye(2))]
 )
 def test_the_smallest_maps_can_be_drawn(shape, X, tmp_path):
-    paths = plot.save_all(SOM(shape).fit(X), X, np.arange(len(X)) + 0.5, folder=tmp_path, dpi=30)
-    assert len(paths) >= 9
+    y = np.arange(len(X)) + 0.5
+    paths = plot.save_all(SOM(shape).fit(X), X, y, folder=tmp_path, dpi=30, only=plot.FIGURES)
+    assert len(paths) >= 12
 
 
 def test_bad_requests(som, wine, tmp_path):

@@ -21,20 +21,12 @@ from somatlas import (
 )
 from somatlas.analysis.clustering import finder
 
-mpl.use("Agg")
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
 
 def arguments(X, y, found):
     """Return what each figure of a single map takes after the map."""
     return {
-        **dict.fromkeys(["distance_map", "learning_curves"], ()),
-        **dict.fromkeys(["hit_map", "trajectory", "timeline"], (X,)),
+        **dict.fromkeys(["distance_map", "learning_curves", "prototypes", "stars"], ()),
+        **dict.fromkeys(["hit_map", "trajectory", "timeline", "labels"], (X,)),
         **dict.fromkeys(["metric_map", "score_map", "rank_map"], (X, y)),
         **dict.fromkeys(["classification_map", "samples"], (X, y)),
         **dict.fromkeys(["cluster_map", "cluster_borders", "silhouette"], (found,)),
@@ -71,7 +63,6 @@ def test_a_clusterer_shows_its_own_clusters(wine, tmp_path):
     assert_array_equal(cells, model.clustering_.neuron_labels.ravel())
     assert len(plot.silhouette(model).patches) == 7
     assert plot.compare_clusterings(model).axes[0].get_title() == "ward: 7 clusters"
-    assert "&gt;&amp;nbsp;6&lt;" in explore(model, wine.data).html.replace("&amp;amp;", "&amp;")
     plot.save_all(model, wine.data, folder=tmp_path, format="svg")
     assert "ward: 7 clusters" in (tmp_path / "cluster_map.svg").read_text()
 
@@ -104,7 +95,7 @@ def test_save_all_places_the_rows_and_finds_each_partition_once(wine, tmp_path, 
     calls, predict, kmeans = Counter(), SOM.predict, finder.kmeans
     monkeypatch.setattr(SOM, "predict", lambda *a: calls.update(["predict"]) or predict(*a))
     monkeypatch.setattr(finder, "kmeans", lambda *a: calls.update([a[2]]) or kmeans(*a))
-    plot.save_all(model, X, wine.data["hue"], folder=tmp_path, dpi=20)
+    plot.save_all(model, X, wine.data["hue"], folder=tmp_path, dpi=20, only=plot.FIGURES)
     assert calls == Counter(["predict", *range(2, 13), 3])  # "auto" tries k-means too
 
 

@@ -2,7 +2,6 @@
 
 import datetime as dt
 
-import matplotlib as mpl
 import matplotlib.dates as mdates
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,14 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from somatlas import SOM, JITLRegressor, SOMOutlierDetector, plot
 
-mpl.use("Agg")
 HOURS = pd.date_range("2024-03-01", periods=400, freq="h")
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")

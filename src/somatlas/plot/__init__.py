@@ -9,6 +9,7 @@ row 0 at the bottom.
 from somatlas.data.targets import is_categorical as is_categorical
 from somatlas.plot.canvas import MOST_CLASSES as MOST_CLASSES
 from somatlas.plot.charts import compare_clusterings, elbow, learning_curves, silhouette
+from somatlas.plot.gallery import FIGURES as FIGURES
 from somatlas.plot.gallery import FORMATS as FORMATS
 from somatlas.plot.gallery import save_all
 from somatlas.plot.inputs import PlacedRows as PlacedRows
@@ -23,9 +24,12 @@ from somatlas.plot.maps import (
     rank_map,
     score_map,
 )
+from somatlas.plot.names import labels
+from somatlas.plot.patterns import prototypes
 from somatlas.plot.rows import samples, trajectory
 from somatlas.plot.sensor import predictions
 from somatlas.plot.series import contributions, control_chart, timeline
+from somatlas.plot.star_charts import stars
 from somatlas.plot.tree import hierarchy
 
 __all__ = [
@@ -40,14 +44,17 @@ __all__ = [
     "elbow",
     "hierarchy",
     "hit_map",
+    "labels",
     "learning_curves",
     "metric_map",
     "predictions",
+    "prototypes",
     "rank_map",
     "samples",
     "save_all",
     "score_map",
     "silhouette",
+    "stars",
     "timeline",
     "trajectory",
 ]

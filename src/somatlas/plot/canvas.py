@@ -6,27 +6,25 @@ import math
 import re
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colorbar import Colorbar
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from somatlas.grid import Grid
+from somatlas.plot.fonts import as_typed, count_letters
 
-# Users' text is never read as mathematics or as LaTeX.
-AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 EMPTY = (0.5, 0.5, 0.5, 0.15)  # shows on light and dark styles, and is in no colour map
 MOST_CLASSES = 100
 # Okabe and Ito's colours, then three of Paul Tol's: both sets are safe for colour-blind readers.
 _SAFE = "#0072B2 #E69F00 #009E73 #CC79A7 #56B4E9 #D55E00 #F0E442 #332288 #882255 #999933".split()  # noqa: SIM905
 _LEGEND_ROWS, _LEGEND_LETTERS = 16, 28
+_TEXT_INCHES = 0.7, 0.4  # about what a panel's text takes of its width and height
 
 # While set, figures are made without pyplot, which would keep and perhaps show them.
 detached: ContextVar[bool] = ContextVar("detached", default=False)
@@ -45,14 +43,19 @@ def panels(
         rows = max(round(math.sqrt(count * size[0] / size[1] / 1.4)), 1)
         columns = math.ceil(count / rows)
     rows, scale = math.ceil(count / columns), mpl.rcParams["font.size"] / 10
-    options: dict[str, Any] = {"figsize": (size[0] * columns * scale, size[1] * rows * scale)}
-    if detached.get():
-        figure = Figure(layout="constrained", **options)
+    inches = size[0] * columns * scale, size[1] * rows * scale
+    if detached.get():  # `pack` will make room for the text
+        figure = Figure(inches)
+        width, height = 1 - _TEXT_INCHES[0] / size[0], 1 - _TEXT_INCHES[1] / size[1]
+        spaces = figure.add_gridspec(
+            rows, columns, left=0, right=width, bottom=0, top=height, wspace=0, hspace=0
+        )
     else:
         import matplotlib.pyplot as plt
 
-        figure = plt.figure(layout="constrained", **options)
-    return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+        figure = plt.figure(layout="constrained", figsize=inches)
+        spaces = figure.add_gridspec(rows, columns)
+    return [figure.add_subplot(spaces[place]) for place in range(count)]
 
 
 def figure_of(axes: Sequence[Axes]) -> Any:
@@ -70,10 +73,19 @@ def map_size(
     return max(inches * stretch, 0.7 * inches) + side, tall + 0.2 + 0.2 * title_lines
 
 
+def pattern_size(grid: Grid, side: float, aspect: float = 1.0) -> tuple[float, float]:
+    """Return the size of a panel whose cells hold drawings, and are `aspect` times as tall."""
+    width, height = (grid.extent + 1) * (1, aspect)
+    inches = np.clip(0.5 * math.sqrt(width * height / min(aspect, 1 / aspect)), 5.5, 9)
+    cell = min(inches / math.sqrt(width * height), 12 / max(width, height))
+    return max(width * cell, 1) + side, max(height * cell, 1) + 0.6
+
+
 def wrap(text: str, letters: int) -> str:
     """Break a long text into lines."""
-    if len(text) <= letters:
+    if count_letters(text) <= letters:
         return text
+    letters = letters * len(text) // count_letters(text)
     lines = [""]
     for word in re.findall(rf"[^\s_/-]{{0,{letters - 1}}}.", text, flags=re.DOTALL):
         if len(lines[-1]) + len(word.rstrip()) > letters:
@@ -87,24 +99,15 @@ def count_lines(texts: Sequence[str]) -> int:
     return max((text.count("\n") + 1 for text in texts), default=1)
 
 
-def add_colorbar(ax: Axes, artist: Any, label: str = "", whole: bool = False) -> Colorbar:
-    """Put a colour bar beside a map; `whole` keeps its ticks on integers."""
-    width, height = np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())
-    unit = 0.04 * math.sqrt(width * height * max(width / height / 3, height / width / 3, 1))
-    tall = max(width / height / 3, 1)  # a flat map gets a bar taller than itself
-    place = (1 + 0.7 * unit / width, (1 - tall) / 2, unit / width, tall)
-    ticks = MaxNLocator(5, integer=whole, steps=[1, 2, 5, 10])
-    values = artist.get_array()
-    constant = values.count() and values.min() == values.max()
-    bar = figure_of([ax]).colorbar(
-        artist, cax=ax.inset_axes(place), format=StrMethodFormatter("{x:.10g}")
-    )
-    if type(artist.norm) is mpl.colors.Normalize:
-        bar.set_ticks([values.min()] if constant else ticks)
-    bar.set_label(label, **AS_TYPED)
-    bar.ax.tick_params(labelsize="small", length=2)
-    bar.outline.set_visible(False)
-    return cast(Colorbar, bar)
+def shortened(text: str, letters: int) -> str:
+    """Return `text` on one line, cut off if it is too long."""
+    text = " ".join(text.split())
+    return text if len(text) <= letters else text[: letters - 1] + "\u2026"
+
+
+def set_title(ax: Axes, title: str, **style: Any) -> None:
+    """Give a map its title. Saying where spares matplotlib a search for ticks to keep clear of."""
+    ax.set_title(title, y=mpl.rcParams["axes.titley"] or 1, **as_typed(title) | style)
 
 
 def class_colors(count: int, cmap: Any = None) -> list[str]:
@@ -143,7 +146,10 @@ def size_with_legend(
     grid: Grid, names: Sequence[str], title: str = "", title_lines: int = 1
 ) -> tuple[float, float]:
     """Return the size of a panel that holds a map and `add_legend` of these `names`."""
-    letters, columns = min(max(map(len, [title, *names])), _LEGEND_LETTERS), _legend_columns(names)
+    letters, columns = (
+        min(max(map(count_letters, [title, *names])), _LEGEND_LETTERS),
+        _legend_columns(names),
+    )
     lines = math.ceil(len(names) / columns) * count_lines([wrap(n, _LEGEND_LETTERS) for n in names])
     return map_size(
         grid, 4, 0.2 + columns * (0.5 + 0.072 * letters), title_lines, 0.4 + 0.19 * lines
@@ -181,7 +187,7 @@ def add_legend(
     )
     ax.set_anchor("E")  # or the layout misjudges the room beside a map narrower than its slot
     for text in (legend.get_title(), *legend.get_texts()):
-        text.set(**AS_TYPED)
+        text.set(**as_typed(text.get_text()))
 
 
 def _legend_columns(names: Sequence[str]) -> int:

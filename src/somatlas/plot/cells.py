@@ -33,6 +33,14 @@ def draw_cells(
     return cells
 
 
+def draw_tiles(ax: Axes, grid: Grid) -> None:
+    """Draw pale cells, as a ground for a drawing in each."""
+    look: dict[str, Any] = {"edgecolor": mpl.rcParams["axes.facecolor"], "linewidth": 0.8}
+    tiles = PolyCollection(cast(Any, grid.outlines()), facecolor=EMPTY, **look)
+    ax.add_collection(tiles, autolim=False)
+    frame_map(ax, grid)
+
+
 def frame_map(ax: Axes, grid: Grid) -> None:
     """Fit the Axes to the map, with equal units and no axis lines."""
     corners = grid.outlines().reshape(-1, 2)

@@ -15,7 +15,6 @@ from somatlas.analysis.clustering.finder import ClusterFinder
 from somatlas.analysis.clustering.result import Clustering
 from somatlas.grid import Floats
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.inputs import Model, clustering_of, fitted_map
 from somatlas.plot.maps import cluster_map
 
@@ -139,7 +138,7 @@ def compare_clusterings(
     for place, (panel, clustering) in enumerate(zip(axes, found, strict=True)):
         cluster_map(som, clustering, ax=panel, legend=False, **style)
         if titles:
-            panel.set_title(titles[place], **AS_TYPED)
+            canvas.set_title(panel, titles[place])
         caption = (
             "Silhouette {silhouette:.2f}\nDavies-Bouldin {davies_bouldin:.2f}\n"
             "Calinski-Harabasz {calinski_harabasz:,.0f}\nConnectedness {connectedness:.2f}"

@@ -16,8 +16,10 @@ from somatlas.data.levels import Levels
 from somatlas.data.targets import read_labels, target_names
 from somatlas.grid import Floats, Grid, Indices
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED, EMPTY
+from somatlas.plot.canvas import EMPTY
 from somatlas.plot.cells import draw_cells
+from somatlas.plot.colors import add_colorbar
+from somatlas.plot.fonts import as_typed
 
 _MOST_LEVELS, _LONGEST_LEVEL = 9, 14
 
@@ -76,7 +78,7 @@ def draw_classes(
     if legend:
         swatches = [*colors, EMPTY][: len(entries)]
         canvas.add_legend(axes, entries, swatches, numbered=numbered * len(names))
-    axes.set_title(title, **AS_TYPED)
+    canvas.set_title(axes, title)
     return axes
 
 
@@ -84,18 +86,14 @@ def draw_levels(ax: Axes, grid: Grid, codes: Floats, levels: Levels) -> None:
     """Colour each cell by its level of a category, and name the levels along a colour bar."""
     met, counts = np.unique(codes.astype(np.int64), return_counts=True)
     shown = np.sort(met[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
-    names = [_shortened(str(levels.values[code])) for code in shown]
+    names = [canvas.shortened(str(levels.values[code]), _LONGEST_LEVEL) for code in shown]
     colors = canvas.class_colors(len(shown), "viridis" if levels.ordered else None)
     places = np.where(np.isin(codes, shown), shown.searchsorted(codes), len(shown))
     if len(shown) < len(met):
         names, colors = [*names, "others"], [*colors, "#777777"]
     scale = {"cmap": ListedColormap(colors), "vmin": -0.5, "vmax": len(colors) - 0.5}
-    bar = canvas.add_colorbar(ax, draw_cells(ax, grid, places, **scale), "")
-    bar.set_ticks(range(len(names)), labels=names, fontsize="x-small", **AS_TYPED)
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_LEVEL else name[: _LONGEST_LEVEL - 1] + "\u2026"
+    bar = add_colorbar(ax, draw_cells(ax, grid, places, **scale), "")
+    bar.set_ticks(range(len(names)), labels=names, fontsize="x-small", **as_typed(*names))
 
 
 def _region_middles(grid: Grid, codes: Indices) -> dict[int, Floats]:
@@ -121,5 +119,10 @@ def _write_marks(
 ) -> None:
     for code, (x, y) in spots.items():
         halo = [patheffects.withStroke(linewidth=2, foreground=colors[code])]
-        font = {"size": "small", "weight": "bold", "color": canvas.ink_on(colors[code]), **AS_TYPED}
+        font = {
+            "size": "small",
+            "weight": "bold",
+            "color": canvas.ink_on(colors[code]),
+            **as_typed(marks[code]),
+        }
         ax.text(x, y, marks[code], ha="center", va="center_baseline", path_effects=halo, **font)

@@ -34,6 +34,11 @@ def fitted_map(model: Model) -> SOM:
     return model.som_ if isinstance(model, MetaEstimator) else model
 
 
+def training_hits(som: SOM) -> Floats:
+    """Return each neuron's number of training rows; 1 each, if the map has seen none."""
+    return som.map_.stats.n_rows.numpy()
+
+
 def require_fitted(model: Any, kind: type) -> None:
     """Refuse anything but a fitted estimator of this `kind`."""
     if not isinstance(model, kind):

@@ -14,9 +14,9 @@ from somatlas.data.levels import Levels
 from somatlas.data.targets import target_names
 from somatlas.estimators.som import SOM
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.cells import draw_borders, draw_cells, frame_map
 from somatlas.plot.classes import draw_classes, draw_levels, draw_majority, named_classes
+from somatlas.plot.colors import add_colorbar, scaled
 from somatlas.plot.inputs import (
     Model,
     PlacedRows,
@@ -24,6 +24,7 @@ from somatlas.plot.inputs import (
     fitted_map,
     neuron_labels,
     neurons_of,
+    training_hits,
 )
 
 MOST_PANELS = 100
@@ -50,8 +51,9 @@ def distance_map(
     clusters : Clustering, optional
         Clusters whose borders to overlay.
     **style
-        For the cells' `PolyCollection`, such as `cmap`, `norm`, `vmin` or `edgecolor`. These three
-        parameters mean the same for every map.
+        For the cells' `PolyCollection`, such as `cmap`, `norm`, `vmin` or `edgecolor`. A `norm`,
+        `vmin` or `vmax` replaces the automatic colour scale. These three parameters mean the same
+        for every map.
 
     Returns
     -------
@@ -59,8 +61,9 @@ def distance_map(
     """
     som = fitted_map(som)
     values = som.build_map("distance")
+    styles = [scaled(style, values)]
     return _value_maps(
-        som, values, ["U-matrix"], "Mean distance to neighbours", ax, clusters, style
+        som, values, ["U-matrix"], "Mean distance to neighbours", ax, clusters, styles
     )
 
 
@@ -86,7 +89,8 @@ def hit_map(
         _require_few(len(titles), "groups", "Draw some at a time.")
         hits = maps.summarise(som.grid_, "hit", labels, groups=groups)
     values = np.ma.masked_equal(hits, 0)
-    return _value_maps(som, values, titles, "Rows", ax, clusters, style, whole=True)
+    styles = _scaled_layers(som, style, values)
+    return _value_maps(som, values, titles, "Rows", ax, clusters, styles, whole=True)
 
 
 def component_planes(
@@ -111,18 +115,24 @@ def component_planes(
         else list(features)
     )
     _require_few(len(chosen), "component planes", "Choose some with features=.")
-    titles, planes, levels = [], [], {}
+    titles, planes, styles, levels = [], [], [], {}
+    hits = training_hits(som)
     codes = schema.encoding.to_columns(som.codebook_)
     for place, feature in enumerate(chosen):
         if (column := maps.category_of(fitted, feature)) is None:
-            titles.append(schema.names[schema.index(feature)])
-            planes.append(som.codebook_[..., schema.index(feature)])
+            index = schema.index(feature)
+            titles.append(schema.names[index])
+            planes.append(som.codebook_[..., index])
+            is_share = schema.encoding.categorical[index]
+            logged = schema.encoding.owners[index] in schema.encoding.floors
+            styles.append(style if is_share else scaled(style, planes[-1], hits, logged))
         else:
             titles.append(str(feature))
             planes.append(codes[..., column])
+            styles.append(style)
             levels[place] = schema.encoding.levels[column]
     drawn = _value_maps(
-        som, np.stack(planes, axis=2), titles, "", ax, clusters, style, levels=levels
+        som, np.stack(planes, axis=2), titles, "", ax, clusters, styles, levels=levels
     )
     return canvas.figure_of([drawn]) if len(chosen) == 1 else drawn
 
@@ -139,10 +149,11 @@ def metric_map(
 ) -> Any:
     """Draw a statistic of each neuron's targets `y`, with a panel for each column of them."""
     som = fitted_map(som)
-    values = _summary(som, "metric", X, y, reduction=reduction)
-    return _value_maps(
-        som, values, _titles(_REDUCTIONS[reduction], y, values), "", ax, clusters, style
-    )
+    labels = neurons_of(som, X, y)
+    values = maps.summarise(som.grid_, "metric", labels, y, reduction=reduction)
+    styles = _scaled_layers(som, style, values, maps.hits(labels, som.grid_.n_neurons))
+    titles = _titles(_REDUCTIONS[reduction], y, values)
+    return _value_maps(som, values, titles, "", ax, clusters, styles)
 
 
 def score_map(
@@ -158,7 +169,8 @@ def score_map(
     som = fitted_map(som)
     values = _summary(som, "score", X, y)
     titles = _titles("Reliability of", y, values)
-    return _value_maps(som, values, titles, "Score (lower is more reliable)", ax, clusters, style)
+    styles = _scaled_layers(som, style, values)
+    return _value_maps(som, values, titles, "Score (lower is more reliable)", ax, clusters, styles)
 
 
 def rank_map(
@@ -175,7 +187,8 @@ def rank_map(
     som = fitted_map(som)
     values = _summary(som, "rank", X, y, by=by)
     titles = _titles(f"Rank by {_REDUCTIONS[by].lower()}", y, values)
-    return _value_maps(som, values, titles, "Rank (1 is lowest)", ax, clusters, style, whole=True)
+    styles = [style] * len(titles)
+    return _value_maps(som, values, titles, "Rank (1 is lowest)", ax, clusters, styles, whole=True)
 
 
 def classification_map(
@@ -237,6 +250,12 @@ def _titles(prefix: str, y: Any, values: Any) -> list[str]:
     return [f"{prefix} {name}" for name in target_names(y, values[0].size)]
 
 
+def _scaled_layers(
+    som: SOM, style: dict[str, Any], values: Any, hits: Any = None
+) -> list[dict[str, Any]]:
+    return [scaled(style, layer, hits) for layer in values.reshape(som.grid_.n_neurons, -1).T]
+
+
 def _value_maps(
     som: SOM,
     values: Any,
@@ -244,7 +263,7 @@ def _value_maps(
     unit: str,
     ax: Any,
     clusters: Clustering | None,
-    style: dict[str, Any],
+    styles: Sequence[dict[str, Any]],
     whole: bool = False,
     levels: Mapping[int, Levels] = {},
 ) -> Any:
@@ -261,8 +280,8 @@ def _value_maps(
         if place in levels:
             draw_levels(panel, grid, layer, levels[place])
         else:
-            canvas.add_colorbar(panel, draw_cells(panel, grid, layer, **style), unit, whole)
-        panel.set_title(title, **(AS_TYPED if single else AS_TYPED | {"fontsize": "medium"}))
+            add_colorbar(panel, draw_cells(panel, grid, layer, **styles[place]), unit, whole)
+        canvas.set_title(panel, title, **({} if single else {"fontsize": "medium"}))
         if clusters is not None:
             cluster_borders(
                 som, clusters, ax=panel, **({} if single else {"color": "white", "linewidth": 1})

@@ -17,9 +17,9 @@ from somatlas.data.targets import as_array, is_categorical, target_names
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.cells import draw_cells
 from somatlas.plot.classes import named_classes
+from somatlas.plot.colors import add_colorbar, scaled
 from somatlas.plot.inputs import Model, fitted_map, one_target
 from somatlas.plot.maps import cluster_borders
 
@@ -91,26 +91,27 @@ def samples(
     if classes is not None:
         colors = [*canvas.class_colors(len(classes), style.pop("cmap", None)), _UNLABELLED]
         entries = [*classes, "no label"] if (codes < 0).any() else classes
-        axes = _backdrop(som, ax, clusters, canvas.size_with_legend(som.grid_, entries, name))
+        axes = backdrop(som, ax, clusters, canvas.size_with_legend(som.grid_, entries, name))
         look["c"] = to_rgba_array(colors)[codes[shown]]
         axes.scatter(xy[:, 0], xy[:, 1], **look | style)
         canvas.add_legend(axes, entries, colors[: len(entries)], name)
     elif y is not None:
+        style = scaled(style, values[shown])
         cmap = mpl.colormaps.get_cmap(style.pop("cmap", None)).with_extremes(bad=_UNLABELLED)
-        axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.3))
+        axes = backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.3))
         look |= {"c": values[shown], "cmap": cmap, "plotnonfinite": True}
-        canvas.add_colorbar(
-            axes, axes.scatter(xy[:, 0], xy[:, 1], **look | style), canvas.wrap(name, 36)
-        )
+        add_colorbar(axes, axes.scatter(xy[:, 0], xy[:, 1], **look | style), canvas.wrap(name, 36))
     else:
-        axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 0.2))
+        axes = backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 0.2))
         color: dict[str, Any] = (
             {}
             if style.keys() & {"c", "color", "facecolor"}
             else {"color": canvas.class_colors(1)[0]}
         )
         axes.scatter(xy[:, 0], xy[:, 1], **look | color | style)
-    axes.set_title(f"{len(shown):,} of {count:,} rows" if count > len(shown) else f"{count:,} rows")
+    canvas.set_title(
+        axes, f"{len(shown):,} of {count:,} rows" if count > len(shown) else f"{count:,} rows"
+    )
     return axes
 
 
@@ -141,7 +142,7 @@ def trajectory(
     lines, times = _strokes(start[whole], end[whole], time[whole])
     path = LineCollection(lines, array=times, **style)
     path.set_clim(0, max(len(xy) - 1, 1))
-    axes = _backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.2))
+    axes = backdrop(som, ax, clusters, canvas.map_size(som.grid_, 4, 1.2))
     axes.add_collection(path, autolim=False)
     placed = np.flatnonzero(~np.isnan(xy[:, 0]))
     for row, marker in zip((*placed[:1], *placed[-1:]), "os", strict=False):
@@ -156,8 +157,8 @@ def trajectory(
             zorder=4,
             clip_on=False,
         )
-    canvas.add_colorbar(axes, path, "Row, from the circle to the square", whole=True)
-    axes.set_title("Trajectory", **AS_TYPED)
+    add_colorbar(axes, path, "Row, from the circle to the square", whole=True)
+    canvas.set_title(axes, "Trajectory")
     return axes
 
 
@@ -174,7 +175,7 @@ def _strokes(start: Floats, end: Floats, time: Floats) -> tuple[list[Floats], Fl
     return np.split(points, (firsts + np.arange(len(firsts)))[1:]), time[firsts]
 
 
-def _backdrop(som: SOM, ax: Any, clusters: Clustering | None, size: tuple[float, float]) -> Axes:
+def backdrop(som: SOM, ax: Any, clusters: Clustering | None, size: tuple[float, float]) -> Axes:
     """Return Axes with a faint U-matrix, unless the user's hold a map already."""
     axes = canvas.panels(ax, 1, size)[0]
     if not axes.collections:
@@ -182,7 +183,8 @@ def _backdrop(som: SOM, ax: Any, clusters: Clustering | None, size: tuple[float,
         faint = LinearSegmentedColormap.from_list(
             "faint", [ground + s * (ink - ground) for s in (0.03, 0.3)]
         )
-        draw_cells(axes, som.grid_, som.build_map("distance"), cmap=faint)
+        distances = som.build_map("distance")
+        draw_cells(axes, som.grid_, distances, **scaled({"cmap": faint}, distances))
     if clusters is not None:
         cluster_borders(som, clusters, ax=axes)
     return axes

@@ -1,7 +1,7 @@
 """The range of a colour scale, chosen so that the bulk of the rows can be told apart.
 
 The core is the shortest interval that holds most of the rows, and the bulk is what lies near it.
-The scale covers every value, unless the bulk would then get only a small share of the colours.
+The scale covers every value, unless the bulk would then get less than half of the colours.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ _CORE = (
     0.675  # more than two of three equal groups, and less than a plant that runs 70% of the time
 )
 _REACH = 1.5  # widths of the core, on each side of it. For normal data that is 4 deviations
-_TAIL = 0.01
-_LEAST_SHARE = 1 / 3  # of the colours, for the bulk
+_TAIL, _MARGIN = 0.01, 0.05  # the bulk's range is that without its tails, plus a margin
+_LEAST_SHARE = 0.5  # of the colours, for the bulk
 _LEAST_SPREAD = 0.05  # of the bulk's range, for its middle half
 _LEAST_RATIO = 5  # of the ends of a logarithmic scale
 
@@ -75,7 +75,10 @@ def _as_rows(values: Floats, hits: Any) -> Floats:
     """Return an even, sorted sample of the rows, each with its neuron's value."""
     order = values.argsort()
     totals = np.cumsum(hits[order] if hits.any() else np.ones(len(values)), dtype=np.float64)
-    return values[order[totals.searchsorted((np.arange(_SAMPLE) + 0.5) / _SAMPLE * totals[-1])]]
+    rows: Floats = values[order][
+        totals.searchsorted((np.arange(_SAMPLE) + 0.5) / _SAMPLE * totals[-1])
+    ]
+    return rows
 
 
 def _ends(rows: Floats, least: float, most: float) -> tuple[float, float]:
@@ -91,4 +94,8 @@ def _ends(rows: Floats, least: float, most: float) -> tuple[float, float]:
     is_flat = upper - lower <= _LEAST_SPREAD * (high - low)
     if has_room or is_flat:
         return least, most
-    return least if least >= fences[0] else float(low), most if most <= fences[1] else float(high)
+    margin = _MARGIN * (high - low)
+    return (
+        least if least >= fences[0] else max(float(low - margin), least),
+        most if most <= fences[1] else min(float(high + margin), most),
+    )

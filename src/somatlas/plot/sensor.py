@@ -16,7 +16,7 @@ from somatlas.data.targets import as_array, read_targets, target_names
 from somatlas.estimators.jitl import JITLRegressor
 from somatlas.grid import Floats
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED
+from somatlas.plot.fonts import as_typed
 from somatlas.plot.inputs import require_fitted
 from somatlas.plot.time_axis import TimeAxis, add_title_and_legend
 
@@ -89,7 +89,8 @@ def predictions(
         _draw_band(axes, predicted, mean, std, style)
     if measured is not None:
         _draw_measured(axes, axis, measured, ~np.isnan(mean))
-        axes.set_ylabel(canvas.wrap(target_names(y, n_targets)[target], 36), **AS_TYPED)
+        name = canvas.wrap(target_names(y, n_targets)[target], 36)
+        axes.set_ylabel(name, **as_typed(name))
         title += _verdict(measured - mean, std)
     add_title_and_legend(axes, title)
     return axes

@@ -15,7 +15,7 @@ from somatlas.data.table import as_table
 from somatlas.data.targets import as_array
 from somatlas.estimators.outliers import SOMOutlierDetector
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED
+from somatlas.plot.fonts import as_typed
 from somatlas.plot.inputs import Model, clustering_of, fitted_map, place, require_fitted
 from somatlas.plot.time_axis import TimeAxis, add_title_and_legend
 
@@ -192,6 +192,6 @@ def timeline(
 
 
 def _name_lanes(ax: Axes, names: list[str]) -> None:
-    ax.set_yticks(range(len(names)), names, **AS_TYPED)
+    ax.set_yticks(range(len(names)), names, **as_typed(*names))
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from somatlas.data.targets import as_array
 from somatlas.grid import Floats, Indices
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED
+from somatlas.plot.fonts import as_typed
 
 _WIDTH = 10.0  # inches
 _MOST_STRETCHES = 500  # each is then still two pixels wide
@@ -94,7 +94,7 @@ class TimeAxis:
             whole = not (self.x % 1).any()
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=whole, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.12g}"))
-        axes.set_xlabel(self.label, **AS_TYPED)
+        axes.set_xlabel(self.label, **as_typed(self.label))
         margin = np.ptp(self.x) / 200  # a mark on the first row is not cut in half
         axes.set_xlim(self.x[0] - margin, self.x[-1] + max(margin, self.step))
         return axes

@@ -14,9 +14,9 @@ from somatlas.data.targets import is_categorical, target_names
 from somatlas.estimators.hierarchical import HierarchicalSOM
 from somatlas.grid import Floats
 from somatlas.plot import canvas
-from somatlas.plot.canvas import AS_TYPED
 from somatlas.plot.cells import draw_cells
 from somatlas.plot.classes import draw_majority
+from somatlas.plot.colors import add_colorbar, scaled
 from somatlas.plot.inputs import neurons_of, one_target
 from somatlas.training.hierarchy import Path
 
@@ -60,8 +60,9 @@ def hierarchy(
             means = maps.reduce_target(labels, one_target(y, len(labels), "Leaves"), count, "mean")
             values, title = np.ma.masked_invalid(means), f"Mean {target_names(y)[0]}"
         axes = canvas.panels(ax, 1, canvas.map_size(grid, 4, 1.2))[0]
-        canvas.add_colorbar(axes, draw_cells(axes, grid, values, leaves, **style), whole=y is None)
-        axes.set_title(canvas.wrap(title, 40), **AS_TYPED)
+        style = scaled(style, values, None if y is None else maps.hits(labels, count))
+        add_colorbar(axes, draw_cells(axes, grid, values, leaves, **style), whole=y is None)
+        canvas.set_title(axes, canvas.wrap(title, 40))
     widths = [1.6 / 2.2 ** (len(path) - 1) for path in cells]
     look: dict[str, Any] = {"facecolor": "none", "edgecolor": axes.xaxis.label.get_color()}
     axes.add_collection(
