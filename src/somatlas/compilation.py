@@ -121,6 +121,7 @@ VARIANTS = CompiledCode(
 )
 SPARSE = CompiledCode("somatlas.search.cpu.sparse_kernel")
 WARPING = CompiledCode("somatlas.search.cpu.warping_kernel")
+PATHS = CompiledCode("somatlas.analysis.paths_kernel")
 ONLINE = CompiledCode("somatlas.training.online_kernel")
 
 
@@ -131,5 +132,5 @@ def compile_kernels() -> None:
     once, say after installing, if you run only small jobs and very many of them. If Numba fails,
     this warns, and jobs run on slower torch code.
     """
-    for code in (SEARCH, VARIANTS, SPARSE, WARPING, ONLINE):
+    for code in (SEARCH, VARIANTS, SPARSE, WARPING, PATHS, ONLINE):
         code.load(may_compile=True)

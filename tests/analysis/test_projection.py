@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import csgraph_from_dense, floyd_warshall
 
 from somatlas import SOM, Grid
+from somatlas.analysis.errors import path_lengths
 
 import reference
 
@@ -82,3 +83,17 @@ def test_a_row_is_as_far_from_its_bmu_as_from_the_nearest_neuron(rng):
     expected = np.linalg.norm(X[:, None] - W.reshape(12, 3), axis=2)
     assert_allclose(som.distances(X), expected)
     assert_allclose(som.bmu_distances(X), expected.min(axis=1))
+
+
+@pytest.mark.parametrize(("topology", "pbc"), reference.LAYOUTS)
+def test_paths_are_the_shortest(topology, pbc, either_path, rng):
+    codebook = rng.normal(size=(6, 9, 3)).round() ** 3  # with steps of length 0, and detours
+    W, linked = codebook.reshape(54, 3), reference.within_order((6, 9), topology, pbc, 1)
+    expected = np.where(linked, reference.distances(W, W), np.inf)
+    for via in range(54):
+        expected = np.minimum(expected, expected[:, [via]] + expected[via])
+    sources, targets = rng.integers(54, size=(2, 400))
+    with SOM.from_codebook(codebook, topology=topology, pbc=pbc).map_.searching(W) as (search, _):
+        np.testing.assert_allclose(
+            path_lengths(search, sources, targets), expected[sources, targets]
+        )

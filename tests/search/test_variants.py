@@ -126,6 +126,7 @@ def test_pruning_loses_no_neuron(d, case, kind, gaps, rng, monkeypatch):
     X = reference.with_gaps(X, rng, 0.1) if gaps else X
     errors = errors_for(case, X, rng)
     som = SOM((23, 25), metric=metric_of(case)).fit(X, errors=errors)
+    monkeypatch.setattr(fused.FusedSearch, "_takes_lanes", False)
     monkeypatch.setattr(fused.FusedSearch, "_pruning_pays", lambda *_: not asked.append(1))
     with kernel_runs(case):
         neurons, distances = matches(som, X, errors)

@@ -11,13 +11,15 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
+from somatlas import compilation
 from somatlas.analysis.maps import adjacency, neighbor_distances
 from somatlas.data.rows import Chunk, Rows
-from somatlas.grid import Floats, Indices
+from somatlas.grid import Floats, Grid, Indices, snake
+from somatlas.resources import ordered_map
 from somatlas.search.contract import Matches, Search, error_sums, mean_errors
 from somatlas.search.sweep import chunk_size
 
-_PATH_CELLS = 2**22
+_PATH_CELLS, _PATH_TASKS = 2**22, 8
 
 
 def map_errors(search: Search, rows: Rows, topographic: bool = True) -> tuple[float, float]:
@@ -73,7 +75,10 @@ def path_lengths(search: Search, sources: Indices, targets: Indices) -> Floats:
     if search.distance.obeys_triangle_inequality:  # then no detour beats a single step
         pair, side = np.nonzero(adjacent[sources] == targets[:, None])
         lengths[pair] = steps[sources[pair], side]
-    if not np.isinf(lengths).any():
+    if not len(pending := np.flatnonzero(np.isinf(lengths))):
+        return lengths
+    if compilation.PATHS.use_for(len(np.unique(sources[pending])) * n_neurons * 5e-8):
+        lengths[pending] = _compiled_paths(search.grid, steps, sources[pending], targets[pending])
         return lengths
     graph = adjacency(search.grid, steps)
     # Most paths are short, so look nearby first and widen the horizon for the rest.
@@ -85,4 +90,29 @@ def path_lengths(search: Search, sources: Indices, targets: Indices) -> Floats:
             reached = dijkstra(graph, indices=starts[first : first + block], limit=horizon)
             here = (place >= first) & (place < first + block)
             lengths[pending[here]] = reached[place[here] - first, targets[pending[here]]]
+    return lengths
+
+
+def _compiled_paths(grid: Grid, steps: Floats, sources: Indices, targets: Indices) -> Floats:
+    from somatlas.analysis.paths_kernel import SOURCES, shortest_paths
+
+    patches, n_neurons = snake(grid.shape, 4), grid.n_neurons
+    starts, place = np.unique(patches.argsort()[sources], return_inverse=True)
+    order, lengths = place.argsort(), np.empty(len(sources))
+    blocks = np.split(order, place[order].searchsorted(range(SOURCES, len(starts), SOURCES)))
+
+    def measure(first: int) -> None:
+        scratch = np.full((n_neurons, SOURCES), np.inf), np.zeros(n_neurons, np.uint8)
+        lists, vectors = np.empty((2, n_neurons), np.int64), np.empty((2, SOURCES))
+        for number in range(first, len(blocks), _PATH_TASKS):
+            pairs, own = blocks[number], patches[starts[number * SOURCES :][:SOURCES]]
+            ends, found = (
+                (place[pairs] % SOURCES, targets[pairs].astype(np.int64)),
+                np.empty(len(pairs)),
+            )
+            shortest_paths(grid.adjacent, steps, own, *ends, *scratch, lists, vectors, found)
+            lengths[pairs] = found
+
+    for _ in ordered_map(measure, range(min(_PATH_TASKS, len(blocks)))):
+        pass
     return lengths

@@ -142,6 +142,11 @@ def _fold(values: Tensor, reduction: str) -> Tensor:
 
 def moments(rows: Rows, bounds: Bounds) -> tuple[Tensor, Tensor]:
     """Return each feature's weighted mean and standard deviation."""
+    return weighted_moments(rows, bounds)[1:]
+
+
+def weighted_moments(rows: Rows, bounds: Bounds) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the weight of each feature's values, and its `moments`."""
     middle = (bounds.low + bounds.high) / 2  # sums about it do not cancel
 
     def measure(chunk: Chunk) -> list[Tensor]:
@@ -155,7 +160,11 @@ def moments(rows: Rows, bounds: Bounds) -> tuple[Tensor, Tensor]:
 
     mass, total, squares = rows.total(rows.map(measure, rows.sparse_chunk), [middle.shape] * 3)
     mean = (total / mass).nan_to_num_(0.0)
-    return middle + mean, (squares / mass - mean.square()).nan_to_num_(0.0).clamp_(min=0).sqrt_()
+    return (
+        mass,
+        middle + mean,
+        (squares / mass - mean.square()).nan_to_num_(0.0).clamp_(min=0).sqrt_(),
+    )
 
 
 def _sparse_moments(chunk: SparseChunk, middle: Floats) -> list[Any]:

@@ -8,6 +8,7 @@ from somatlas.training.principal import EXACT_FEATURES, Principal, principal_com
 from somatlas.training.settings import Settings
 
 _OVERVIEW_ROWS = 512, 2048  # enough to place a start that the first epoch smooths over anyway
+_OVERVIEW_CELLS = 2**21
 
 
 def overview(settings: Settings, data: TrainingData) -> Principal:
@@ -17,6 +18,7 @@ def overview(settings: Settings, data: TrainingData) -> Principal:
     exact = settings.n_epochs is not None and starts_by_pca and rows.n_features <= EXACT_FEATURES
     if not exact and rows.n_counted > SAMPLE_FROM_ROWS:
         count = min(max(rows.n_counted // 8, _OVERVIEW_ROWS[0]), _OVERVIEW_ROWS[1])
+        count = min(count, max(_OVERVIEW_CELLS // rows.n_features, _OVERVIEW_ROWS[0]))
         rows = rows.sample(count, np.random.default_rng(0))
     principal = principal_components(data, rows)
     if rows is not data.rows and not principal.deviations[0]:  # it missed the few rows that differ

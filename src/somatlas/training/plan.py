@@ -21,6 +21,7 @@ SAMPLE_FROM_ROWS = 2_500  # fewer are all used in every epoch
 _HESKES_FROM_ROWS = 20_000  # fewer seldom fold a map that is sized for them
 _FINE_EPOCHS = 3  # the last ones, which are always on the full grid
 _GROUP_ROWS = 4000  # a smaller sample would miss a small group, and lose the neuron moved to it
+_SAMPLE_CELLS = 2**21  # very wide rows are drawn only as far as the neurons need them
 _NARROW = 0.5  # a wider kernel would draw a moved neuron back
 
 
@@ -69,6 +70,9 @@ def auto_epochs(
         usable = (stage for stage in stages if stage[1] <= room and left >= _FINE_EPOCHS)
         stage, spacing = next(usable, stages[-1])
         count = min(max(n_rows // 10, 2 * stage.n_neurons, 400), max(16 * stage.n_neurons, 2000))
+        count = min(
+            count, max(_SAMPLE_CELLS // settings.distance.gain.numel(), 20 * stage.n_neurons, 400)
+        )
         count *= 2 if left == 1 else 1
         count = max(count, _GROUP_ROWS) if relocates and left < _FINE_EPOCHS else count
         whole = not left or n_rows <= SAMPLE_FROM_ROWS or count > 0.7 * n_rows

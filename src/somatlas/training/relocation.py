@@ -115,7 +115,8 @@ def _move_spare_neurons(
 def _merging_costs(means: Floats, counts: Indices) -> Floats:
     """Return what merging each two neurons adds to the squared distances (Ward's criterion)."""
     norms = np.square(means).sum(axis=1)
-    squares = (norms[:, None] + norms - 2 * means @ means.T).clip(min=0)
+    points = torch.from_numpy(means)  # NumPy's product would wake threads that then spin
+    squares = (norms[:, None] + norms - 2 * (points @ points.T).numpy()).clip(min=0)
     costs: Floats = squares * np.outer(counts, counts) / np.maximum(counts[:, None] + counts, 1)
     np.fill_diagonal(costs, np.inf)
     return costs

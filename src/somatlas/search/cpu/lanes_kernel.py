@@ -8,6 +8,7 @@ moved them. The few others are left to `match_kernel`.
 from __future__ import annotations
 
 import math
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
@@ -23,6 +24,7 @@ from somatlas.search.cpu.simd import SQUARE, TILES, exact_cost, on_screen
 VECTORS, _NEURONS = TILES, 4 * TILES
 _SINGLES, _INTEGERS = ir.VectorType(SINGLE, LANES), ir.VectorType(ir.IntType(32), LANES)
 _UNIT = 2.0**-24
+_TERMS = 128  # long sums are added up in parts, which round far less
 
 
 @intrinsic
@@ -115,13 +117,20 @@ def _half_costs(
         return [emit.splat(emit.load(emit.gep(start, [INDEX(k)]))) for k in range(_NEURONS)]
 
     halves = [emit.fmul(size, emit.splat(0.5)) for size in sizes]
-    sums = [[emit.variable(emit.fadd(half, own)) for half in halves] for own in line(n_features)]
-    with emit.loop(INDEX(0), n_features) as j:
-        rows = [emit.read(emit.address(block, v, j, 0)) for v in range(VECTORS)]
-        for w, cells in zip(line(j), sums, strict=True):
-            for x, cell in zip(rows, cells, strict=True):
-                emit.store(emit.math("fmuladd", emit.fneg(x), w, emit.load(cell)), cell)
-    return [[emit.load(cell) for cell in cells] for cells in sums]
+    totals = [[emit.variable(emit.fadd(half, own)) for half in halves] for own in line(n_features)]
+    with emit.loop(INDEX(0), n_features, _TERMS) as start:
+        sums = [[emit.variable(_SINGLES(None)) for _ in cells] for cells in totals]
+        end = emit.add(start, INDEX(_TERMS))
+        with emit.loop(
+            start, emit.select(emit.icmp_signed("<", end, n_features), end, n_features)
+        ) as j:
+            rows = [emit.read(emit.address(block, v, j, 0)) for v in range(VECTORS)]
+            for w, cells in zip(line(j), sums, strict=True):
+                for x, cell in zip(rows, cells, strict=True):
+                    emit.store(emit.math("fmuladd", x, w, emit.load(cell)), cell)
+        for total, part in zip(chain(*totals), chain(*sums), strict=True):
+            emit.store(emit.fsub(emit.load(total), emit.load(part)), total)
+    return [[emit.load(cell) for cell in cells] for cells in totals]
 
 
 def _insert(emit: Emitter, cost: Any, lowest: list[Any]) -> None:
@@ -158,7 +167,7 @@ def settle(
     while mask < len(order) - 1:
         mask = 2 * mask + 1
     # The bound is that of PRODUCT in `match_kernel`, with one more term and the bits of the mask.
-    rounding = (n_features + 8) * _UNIT
+    rounding = (min(n_features, _TERMS) + n_features // _TERMS + 9) * _UNIT
     relative = 7 * rounding + 4 * (mask + 1) * _UNIT
     for first in range(0, len(doubtful), VECTORS * LANES):
         if len(single):
