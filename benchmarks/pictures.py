@@ -52,7 +52,7 @@ def explorer(_):
         def open_page():
             with browser.new_page() as page:
                 page.goto(path.as_uri())
-                page.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
+                page.wait_for_selector("body[data-ready]")
 
         heading("The explorer", "Building, s", "MB", "Opening, s")
         opening = side_by_side(open_page, repeats=3)[0]

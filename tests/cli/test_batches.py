@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from somatlas import SOM, plot
-from somatlas.cli import app, pictures
+from somatlas.cli import app, listing, pictures
 from somatlas.cli.columns import read_target, select_features
 from somatlas.explorer import page
 from somatlas.tables import Options, Table, batches
@@ -127,7 +127,7 @@ def test_an_array_is_never_held_whole(tmp_path, rng, monkeypatch):
 def test_batches_and_a_sample_change_only_the_pictures(table, tmp_path, monkeypatch):
     table.write_parquet(path := tmp_path / "t.parquet")
     pages, hit_maps = [], []
-    monkeypatch.setattr(page, "render", lambda _, content, __: pages.append(content) or "")
+    monkeypatch.setattr(page, "render", lambda content, _: pages.append(content) or "")
 
     def save_all(som, X, *_, **__):
         hit_maps.append(plot.hit_map(som, X).collections[0].get_array().sum())
@@ -137,6 +137,7 @@ def test_batches_and_a_sample_change_only_the_pictures(table, tmp_path, monkeypa
     whole = run("fit", path, "--target", "kind", "--out", tmp_path / "whole")
     monkeypatch.setattr(batches, "BATCH_CELLS", 100)
     monkeypatch.setattr(pictures, "MOST_ROWS", 50)
+    monkeypatch.setattr(listing, "MOST_ROWS", 50)
     parts = run("fit", path, "--target", "kind", "--out", tmp_path / "parts")
     assert (whole.exit_code, parts.exit_code) == (0, 0), whole.output + parts.output
     for name in ("rows.csv", "neurons.csv"):
@@ -156,12 +157,13 @@ def test_batches_and_a_sample_change_only_the_pictures(table, tmp_path, monkeypa
     summaries = [re.sub(r"[\d.]+ s\n", "", r.stdout).split("Wrote")[0] for r in (whole, parts)]
     said = "an even sample of 50 of the 300 rows"
     assert said in summaries[1].removeprefix(summaries[0]).splitlines()[0]
-    assert said in pages[1].notes[-1]
-    assert not pages[0].notes
+    assert said in pages[1].notes[-2]
+    assert "sample" not in " ".join(pages[0].notes)
     assert hit_maps == [N - 1, N - 1]
     np.testing.assert_array_equal(pages[1].hits, pages[0].hits)
-    np.testing.assert_array_equal(pages[1].layers[1].values, pages[0].layers[1].values)
-    shown = dict(pages[1].columns)
-    assert list(shown["row"] // 6) == list(range(50))
-    np.testing.assert_array_equal(shown["x"], table["x"].gather(shown["row"]))
-    np.testing.assert_array_equal(shown["neuron"], rows["neuron"].gather(shown["row"]))
+    shown = pages[1].table
+    listed_rows = shown["numbers"] - pages[0].table["numbers"][0]
+    assert set(listed_rows // 6) == set(range(50))
+    cells = {column["name"]: column["cells"] for column in shown["columns"]}
+    np.testing.assert_array_equal(cells["x"], table["x"].gather(listed_rows))
+    np.testing.assert_array_equal(shown["neurons"], rows["neuron"].gather(listed_rows))

@@ -1,158 +1,227 @@
-"""The explorer, driven in headless Chromium."""
+"""The explorer, driven in headless Chromium with real mouse and touch events."""
 
 import csv
 import shutil
-from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+from scipy import sparse
+from typer.testing import CliRunner
 
-from somatlas import SOM, explore
+from somatlas import SOM, explore, plot
+from somatlas.cli import app
 
-NASTY = "</script><b>bold</b><img src=x onerror=console.error(1)>"
+NASTY = "</script><img src=x onerror=console.error(1)>{{data}}"
 
 
 @pytest.fixture(scope="module")
 def browser():
-    program = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if program is None:
+    names = "chromium", "chromium-browser", "google-chrome"
+    if (program := next(filter(None, map(shutil.which, names)), None)) is None:
         pytest.skip("no Chromium on PATH; on Debian, apt-get install chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 
 
-@contextmanager
-def opened(browser, explorer, folder):
-    explorer.save(folder / "map.html")
-    page, problems = browser.new_page(viewport={"width": 1200, "height": 1000}), []
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    address = (folder / "map.html").as_uri()
-    page.on(
-        "request",
-        lambda r: (
-            r.url == address or r.url.startswith(("data:", "blob:")) or problems.append(r.url)
-        ),
-    )
-    page.goto(address)
-    page.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
-    page.evaluate("window.model = (name) => Bokeh.documents[0].get_model_by_name(name); 0")
-    yield page
-    page.close()
+@pytest.fixture
+def show(browser, tmp_path):
+    """Open a page, by default the command's, and fail on any error or request that it makes."""
+    pages, problems, path = [], [], tmp_path / "out" / "map.html"
+
+    def show(explorer=None, width=1280, **options):
+        if explorer:
+            path.parent.mkdir(exist_ok=True)
+            explorer.save(path)
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 1000}, **options))
+        page.set_default_timeout(10_000)
+        page.on("console", lambda said: said.type == "error" and problems.append(said.text))
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        own = path.as_uri(), "data:", "blob:"
+        page.on("request", lambda asked: asked.url.startswith(own) or problems.append(asked.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield show
+    for page in pages:
+        page.close()
     assert not problems
 
 
-def on_screen(page, x, y):
-    return page.evaluate(
-        """([x, y]) => {
-            const view = Bokeh.index.get_one(model("map")), box = view.el.getBoundingClientRect()
-            const {x_scale, y_scale} = view.frame
-            return [box.left + x_scale.compute(x), box.top + y_scale.compute(y)]
-        }""",
-        [float(x), float(y)],
-    )
+@pytest.fixture(scope="module")
+def X():
+    values = np.random.default_rng(0).random((300, 3)) * [1, 1, 80_000] + [0, 0, 120_000]
+    return pd.DataFrame(values, [f"Tag-{i}" for i in range(300)], ["Hits", "neuron", "price"])
+
+
+@pytest.fixture(scope="module")
+def som(X):
+    return SOM((8, 12), topology="hexagonal", scale="standard").fit(X)
+
+
+def at(page, som, neuron):
+    box = page.locator("#map").bounding_box()
+    x, y = page.evaluate("xy => explorer.map.toScreen(xy)", som.grid_.positions[neuron].tolist())
+    return box["x"] + x, box["y"] + y
+
+
+def drag(page, points):
+    page.mouse.move(*points[0])
+    page.mouse.down()
+    for point in points[1:]:
+        page.mouse.move(*point, steps=2)
+    page.mouse.up()
+
+
+def drag_over(page, canvas, shares):
+    page.locator(canvas).scroll_into_view_if_needed()
+    box = page.locator(canvas).bounding_box()
+    drag(page, [(box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in shares])
+
+
+def selected(page):
+    return np.flatnonzero(page.evaluate("[...explorer.selection.neurons]")).tolist()
 
 
 def downloaded(page):
     with page.expect_download() as download:
-        page.get_by_text("Download the selected rows").click()
-    with open(download.value.path(), encoding="utf-8", newline="") as file:
-        return list(csv.reader(file))
+        page.click("#download")
+    with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+        return download.value.suggested_filename, list(csv.DictReader(file))
 
 
-@pytest.fixture
-def table(rng):
-    X = pd.DataFrame(
-        rng.normal(size=(200, 3)), columns=[NASTY, "$$x$$", "=1+1"], index=np.arange(200) * 3
+def test_a_lasso_from_outside_takes_every_neuron(show, som, X):
+    page = show(explore(som, X))
+    drag_over(page, "#map", [(0.005, 0.01), (1.05, -0.05), (1.05, 1.05), (-0.02, 1.05)])
+    assert selected(page) == list(range(96))
+
+
+def test_clicks_add_remove_slip_and_clear(show, som, X):
+    page = show(explore(som, X))
+    x, y = at(page, som, 40)
+    drag(page, [(x, y), (x + 6, y)])
+    assert selected(page) == [40]
+    page.keyboard.down("Shift")
+    page.mouse.click(*at(page, som, 5))
+    assert selected(page) == [5, 40]
+    page.mouse.click(x, y)
+    assert selected(page) == [5]
+    page.keyboard.up("Shift")
+    page.click("#clear")
+    assert not selected(page)
+    drag_over(page, ".plane canvas >> nth=1", [(0.01, 0.01), (1, 0), (1, 1), (0, 1)])
+    assert len(selected(page)) == 96
+
+
+@pytest.mark.parametrize("width", [400, 800])
+def test_a_narrow_page_reflows_and_works_by_touch(width, show, som, X):
+    page = show(explore(som, X), width, has_touch=True)
+    for mode, neuron in ("replace", 3), ("add", 50), ("add", 95), ("remove", 3):
+        page.tap(f"[data-mode={mode}]")
+        page.touchscreen.tap(*at(page, som, neuron))
+    assert selected(page) == [50, 95]
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    boxes = [bar.bounding_box() for bar in page.locator(".track").all()]
+    assert len(boxes) == 3
+    assert all(box["x"] + box["width"] < width for box in boxes)
+
+
+def test_whole_labels_and_columns_named_like_the_pages_own(show, som, X):
+    page = show(explore(som, X))
+    page.select_option("#layer", label="price")
+    for label in page.locator("#legend .ticks span").all_inner_texts():
+        assert 120_000 <= float(label.strip("≤≥ ").replace(",", "")) <= 200_000
+    page.mouse.click(*at(page, som, neuron := som.labels_[0]))
+    own, (_, rows) = X[som.labels_ == neuron], downloaded(page)
+    assert [row["index"] for row in rows] == list(own.index)
+    assert [[float(row[name]) for name in X] for row in rows] == own.to_numpy().tolist()
+    assert {row["som_neuron"] for row in rows} == {str(neuron)}
+    shown = page.locator(".bar", has_text="price").locator("b").inner_text()
+    assert float(shown.replace(",", "")) == pytest.approx(own["price"].mean(), abs=60)
+    assert page.locator("#layer option", has_text="Hits").count() == 2
+
+
+def test_a_wide_table_shows_labels_and_text_stays_text(show, rng):
+    X = pd.DataFrame(rng.random((60, 20))).add_prefix("c").assign(**{NASTY: ["=1+1", "b"] * 30})
+    som = SOM((4, 4)).fit(X)
+    page = show(explore(som, X, [NASTY] * 60, title=NASTY, notes=[NASTY]))
+    page.mouse.move(*at(page, som, som.labels_[0]))
+    expect(page.locator("#tooltip")).to_contain_text(f"Majority target: {NASTY}")
+    expect(page.locator("h1")).to_have_text(NASTY)
+    expect(page.locator(".plane").last).to_contain_text("=1+1")
+    assert downloaded(page)[1][0][NASTY] == "'=1+1"
+
+
+def test_the_commands_page_has_every_row_as_typed(show, rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(plot, "save_all", lambda *_, **__: [])
+    typed = pd.DataFrame({"id": [f"{i:05}" for i in range(1007)], "year": "2011"})
+    typed["when"] = pd.date_range("2011-01-01", periods=1007, freq="h").strftime("%Y-%m-%d %H:%M")
+    typed["share"] = [f"{value}%" for value in rng.integers(1, 99, 1007)]
+    typed["flow"] = [f"{value:.3f}" for value in np.sort(rng.random(1007))]
+    typed.to_csv(path := tmp_path / "plant.csv", index=False)
+    assert not CliRunner().invoke(app, ["fit", str(path), "--out", str(tmp_path / "out")]).exit_code
+    page = show()
+    expect(page.locator("#notes")).to_contain_text("id (an id)")
+    drag_over(page, "#map", [(0.005, 0.01), (1, 0), (1, 1), (0, 1)])
+    name, rows = downloaded(page)
+    assert name == "plant-selected-rows.csv"
+    assert [{key: row[key] for key in typed} for row in rows] == typed.to_dict("records")
+    assert [int(row["row"]) for row in rows] == list(range(2, 1009))
+
+    drag_over(page, "#timeline", [(0.4, 0.5), (0.5, 0.5)])
+    rows = downloaded(page)[1]
+    assert 90 < len(rows) == int(rows[-1]["row"]) - int(rows[0]["row"]) + 1 < 120
+    assert selected(page) == sorted({int(row["neuron"]) for row in rows})
+    picture = "document.getElementById('timeline').toDataURL()"
+    before = page.evaluate(picture)
+    page.click(".cluster")
+    assert page.evaluate(picture) != before
+    page.fill("#find", "00041")
+    expect(page.locator("#marked")).to_contain_text("00041")
+    assert "00041" in [row["id"] for row in downloaded(page)[1]]
+
+
+def test_a_sample_says_so_and_keeps_the_outliers(show, som, X):
+    wild = X.assign(Hits=np.where(np.arange(300) == 77, 1e6, X["Hits"]))
+    page = show(explore(som, wild, columns={"lot": range(300)}, time="lot", max_rows=20))
+    expect(page.locator("#download")).to_have_text("Download a sample: 20 rows")
+    assert downloaded(page)[0].endswith("-sample.csv")
+    page.fill("#find", "tag-77")
+    expect(page.locator("#marked")).to_contain_text("gross outlier")
+
+
+def test_a_page_without_rows_gives_none_away(show, som, X):
+    page = show(explore(som, X, X["price"], time=range(300), max_rows=0))
+    hits, data = som.build_map("hit").ravel(), page.evaluate("explorer.data")
+    assert data["table"] is None
+    assert np.isnan(page.evaluate("[...explorer.data.layers[0].values]"))[hits < 3].all()
+    page.mouse.click(*at(page, som, alone := np.flatnonzero(hits == 1)[0]))
+    shown = page.locator(".bar", has_text="price").locator("b").inner_text()
+    assert float(shown.replace(",", "")) == pytest.approx(
+        som.codebook_.reshape(96, 3)[alone, 2], abs=900
     )
-    X.iloc[::7, 1] = np.nan
-    return X, pd.Series(np.where(X[NASTY] > 0, NASTY, "@cmd"), name="kind & <i>")
 
 
-@pytest.mark.parametrize("topology", ["rectangular", "hexagonal"])
-def test_switch_layer_select_a_neuron_and_download_its_rows(topology, browser, table, tmp_path):
-    X, y = table
-    som = SOM((4, 6), topology=topology).fit(X)
-    with opened(browser, explore(som, X, y, title=NASTY), tmp_path) as page:
-        page.locator("select").select_option(label="=1+1")
-        page.wait_for_function("model('neurons').data.shown === model('neurons').data.v6")
-        assert_allclose(
-            page.evaluate("[...model('neurons').data.shown]"), som.codebook_[..., 2].ravel()
-        )
-        page.locator("select").select_option(label="Majority kind & <i>")
-        page.get_by_text(f"■ {NASTY}").first.wait_for()
-        corner, origin = on_screen(page, *som.grid_.positions[23]), on_screen(page, 0, 0)
-        assert corner[0] > origin[0]
-        assert corner[1] < origin[1]  # row 0 is at the bottom, as in the figures
-        page.mouse.move(*corner)
-        page.get_by_text("23 (row 3, column 5)").wait_for()
-        assert page.locator("img, i").count() == 0
-        page.mouse.click(*corner)
-        page.wait_for_function("model('selection').indices.length")
-        rows = X[som.labels_ == 23]
-        header, *lines = downloaded(page)
-        assert header == ["row", "neuron", "cluster", "kind & <i>", NASTY, "$$x$$", "'=1+1"]
-        assert [int(line[0]) for line in lines] == list(rows.index)
-        assert {line[3] for line in lines} <= {NASTY, "'@cmd"}
-        assert_allclose(
-            [[float(cell or "nan") for cell in line[4:]] for line in lines], rows, rtol=0
-        )
-        assert (
-            page.locator(".slick-row").first.locator(".slick-cell").first.inner_text()
-            == lines[0][0]
-        )
-        assert page.locator(".slick-column-name").all_inner_texts()[3:5] == ["kind & <i>", NASTY]
-        bars = page.evaluate("model('bars').data")
-        expected = (rows.mean() - X.mean()) / X.std(ddof=0)
-        assert_allclose(bars["z"], expected[bars["name"]], atol=1e-5)
-        assert page.locator("img, i").count() == 0
+@pytest.mark.parametrize("shape", [(60, 6, 7), (60, 1, 40), (60, 3000)])
+def test_fields_and_sparse_rows_have_few_planes(shape, show, rng):
+    X = rng.random(shape)
+    X = sparse.csr_array(X * (X > 0.99)) if X.ndim == 2 else X
+    page = show(explore(som := SOM((3, 3)).fit(X), X))
+    page.mouse.click(*at(page, som, som.labels_[0]))
+    assert page.locator(".plane").count() <= 24
+    assert page.locator("#pattern canvas").count() == (2 if X.ndim == 3 else 0)
 
 
-def test_a_lasso_on_a_sampled_page(browser, table, tmp_path):
-    X, _ = table
-    som = SOM((4, 6)).fit(X)
-    with opened(browser, explore(som, X, X[NASTY], max_rows=50), tmp_path) as page:
-        page.get_by_text("random sample of 50 of the 200 rows").wait_for()
-        path = [(0.4, 0.4), (2.6, 0.4), (2.6, 1.6), (0.4, 1.6), (0.4, 0.45)]
-        page.mouse.move(*on_screen(page, *path[0]))
-        page.mouse.down()
-        for point in path[1:]:
-            page.mouse.move(*on_screen(page, *point), steps=5)
-        page.mouse.up()
-        page.wait_for_function("model('bars').data.z.length")
-        assert sorted(page.evaluate("[...model('neurons').selected.indices]")) == [7, 8]
-        assert f"<b>{np.isin(som.labels_, [7, 8]).sum()}</b>" in page.evaluate(
-            "model('status').text"
-        )
+def test_a_notebook_gets_the_page_in_a_frame(browser, som, X):
+    X = X.set_index([X.index, pd.date_range("2020", periods=300, tz="Asia/Tokyo")])
+    with browser.new_page() as page:
+        page.set_content(explore(som, X)._repr_html_())
+        expect(page.frame_locator("iframe").locator("#table")).to_contain_text("2020-01-01 00:00")
 
 
-def test_a_page_without_rows_holds_none(browser, table, tmp_path):
-    X, _ = table
-    som = SOM((15, 15)).fit(X)
-    alone = int(np.flatnonzero(som.build_map("hit").ravel() == 1)[0])
-    with opened(browser, explore(som, X, max_rows=0), tmp_path) as page:
-        page.get_by_text("rows are left out").wait_for()
-        page.mouse.click(*on_screen(page, *som.grid_.positions[alone]))
-        page.wait_for_function("model('bars').data.z.length")
-        assert page.evaluate("Object.keys(model('rows').data)") == []
-        bars, row = (
-            page.evaluate("model('bars').data"),
-            ((X - X.mean()) / X.std(ddof=0))[som.labels_ == alone],
-        )
-        assert not np.isclose(bars["z"], row[bars["name"]].iloc[0], atol=1e-3).any()
-
-
-def test_a_notebook_gets_the_page_in_a_frame(table):
-    shown = explore(SOM().fit(table[0]), *table)._repr_html_()
-    assert shown.startswith("<iframe")
-    assert shown.count("<") == 2
-
-
-def test_rows_may_have_any_index(table):
-    X = table[0].set_index([table[1], np.arange(200)])
-    assert "@cmd" in explore(SOM().fit(X), X).html
+@pytest.mark.parametrize("given", [{"columns": [1]}, {"time": "no"}, {"time": ["a"] * 300}])
+def test_further_columns_are_checked(given, som, X):
+    with pytest.raises(ValueError, match=next(iter(given))):
+        explore(som, X, **given)

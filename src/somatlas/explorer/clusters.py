@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from somatlas.analysis import maps
 from somatlas.analysis.clustering.result import Clustering
+from somatlas.explorer.columns import Target
 from somatlas.explorer.layers import FEWEST_ROWS, colors_of
 from somatlas.grid import Indices
 from somatlas.plot.inputs import PlacedRows
@@ -17,7 +19,12 @@ _NOTABLE = 0.5  # standard deviations, for a further column to be worth naming
 
 
 def describe_clusters(
-    clustering: Clustering, placed: PlacedRows, row_clusters: Indices, noun: str, private: bool
+    clustering: Clustering,
+    placed: PlacedRows,
+    row_clusters: Indices,
+    targets: list[Target],
+    noun: str,
+    private: bool,
 ) -> dict[str, Any]:
     """Return the verdict, each neuron's cluster, and each cluster's colour, size and traits."""
     count, labels = clustering.n_clusters, clustering.neuron_labels.ravel()
@@ -38,6 +45,25 @@ def describe_clusters(
         "colors": colors_of(count),
         "sizes": sizes.tolist(),
         "traits": traits,
+        "targets": [] if private else [_typical(t, row_clusters, count) for t in targets[:2]],
+    }
+
+
+def _typical(target: Target, clusters: Indices, count: int) -> dict[str, Any]:
+    """Return each cluster's mean target, or its commonest label and the share of that."""
+    name, values, classes = target
+    if classes is None:
+        return {
+            "name": name,
+            "values": maps.reduce_target(clusters, values, count, "mean").tolist(),
+        }
+    known, width = (clusters >= 0) & (values >= 0), max(len(classes), 1)
+    votes = np.bincount(clusters[known] * width + values[known], minlength=count * width)
+    votes = votes.reshape(count, width)
+    return {
+        "name": name,
+        "labels": [classes[row.argmax()] if row.any() else None for row in votes],
+        "values": (votes.max(axis=1) / np.maximum(votes.sum(axis=1), 1)).tolist(),
     }
 
 

@@ -93,7 +93,7 @@ def own_columns(table: Table, rows: Indices, places: Indices) -> Named:
         block = as_array(given.values[rows[:, None], taken])
     cells = []
     for j, values in zip(taken, block.T, strict=True):
-        if levels := given.levels.get(j):
+        if levels := given.levels.get(int(j)):
             labels = np.array([*levels.values, None], object)
             values = labels[np.nan_to_num(values, nan=-1).astype(np.int64)]
         cells.append((names[present[j]], cells_of(values, np.arange(len(rows)))))
@@ -110,7 +110,8 @@ def cells_of(column: Any, rows: Indices) -> pl.Series:
         values = np.asarray(column)
         gapped_integers = column.dtype.kind in "iu" and values.dtype.kind == "f"
         if gapped_integers or values.dtype.kind not in "biufM":
-            values = np.where(column.isna(), None, column.astype(object))  # type: ignore[call-overload]
+            values = np.array(column.astype(object), object)
+            values[column.isna()] = None
     elif hasattr(column, "detach"):  # torch
         values = as_array(column)[rows]
     else:

@@ -18,7 +18,7 @@ from somatlas.plot.inputs import PlacedRows
 _BLOCK_VALUES = 2**18
 _MOST_LEVELS = 12  # of one category
 
-Block = tuple[Indices, Floats, Floats]  # some rows' neurons, weights and values
+Block = tuple[NDArray[Any], NDArray[Any], Floats]  # some rows' neurons, weights and values
 
 
 def compare_features(

@@ -14,6 +14,7 @@ from somatlas.explorer import layers
 from somatlas.explorer.clusters import describe_clusters
 from somatlas.explorer.columns import read_targets_of
 from somatlas.explorer.comparison import compare_features
+from somatlas.explorer.layers import Layer
 from somatlas.explorer.listing import Listing, list_rows, table_of
 from somatlas.explorer.notes import notes_on_map, notes_on_rows
 from somatlas.grid import Indices
@@ -27,8 +28,8 @@ class Content:
     grid: dict[str, Any]
     hits: Indices
     total: int
-    layers: list[layers.Layer]  # the page opens on the first
-    planes: list[layers.Layer]
+    layers: list[Layer]  # the page opens on the first
+    planes: list[Layer]
     clusters: dict[str, Any]
     features: list[dict[str, Any]]
     field: dict[str, Any] | None
@@ -68,7 +69,7 @@ def gather(
             *layers.of_map(som, placed.hits, clustering, noun),
         ],
         planes=layers.of_columns(som, placed.hits, shown),
-        clusters=describe_clusters(clustering, placed, row_clusters, noun, private),
+        clusters=describe_clusters(clustering, placed, row_clusters, targets, noun, private),
         features=compare_features(som, placed, gross, shown, private),
         field=layers.patterns(som),
         table=table,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from somatlas.analysis import maps
 from somatlas.analysis.clustering.result import Clustering
+from somatlas.data.fields import Field
 from somatlas.estimators.som import SOM
 from somatlas.explorer.columns import Target
 from somatlas.grid import Floats, Grid, Indices
@@ -18,6 +20,7 @@ from somatlas.plot.scales import scale_of
 Layer = dict[str, Any]
 
 FEWEST_ROWS = 3  # behind any mean or majority on a page without rows
+_NEGLIGIBLE = 1e-4  # of a plane's largest value
 _MOST_PLANES = 200
 _NEURON_VALUES = 500_000
 _PATTERN_VALUES = 2_000_000
@@ -86,7 +89,10 @@ def of_columns(som: SOM, hits: Indices, columns: Indices) -> list[Layer]:
         title = name if encoding.columns or encoding.field else f"Column {name}"
         if levels is None:
             line = f"The typical {title} of each neuron: the value of its prototype."
-            plane = _numbers(title, line, values[:, column], hits, column in encoding.floors)
+            own, log = values[:, column], column in encoding.floors
+            if not log:  # far from its rows, a rare column fades to 1e-70 and not to 0
+                own = np.where(np.abs(own) < _NEGLIGIBLE * np.abs(own).max(), 0, own)
+            plane = _numbers(title, line, own, hits, log)
         else:
             line = f"The typical level of {title} in each neuron."
             used, codes = np.unique(values[:, column].astype(np.int64), return_inverse=True)
@@ -98,7 +104,8 @@ def of_columns(som: SOM, hits: Indices, columns: Indices) -> list[Layer]:
 
 def patterns(som: SOM) -> dict[str, Any] | None:
     """Return the prototypes of a series or a flat field, thinned out if they are large."""
-    field, n_neurons = som.map_.schema.encoding.field, som.grid_.n_neurons
+    encoding, n_neurons = som.map_.schema.encoding, som.grid_.n_neurons
+    field = encoding.field or (_pixels(encoding.column_names) if encoding.is_plain else None)
     if field is None or not 1 <= len(shape := [n for n in field.shape if n > 1]) <= 2:
         return None
     values = som.codebook_.reshape(n_neurons, *shape)
@@ -112,6 +119,15 @@ def patterns(som: SOM) -> dict[str, Any] | None:
         "upwards": bool(first[0] < first[-1]),  # as latitudes do; an image's rows go down
         "values": _single(values),
     }
+
+
+def _pixels(names: list[str]) -> Field | None:
+    """Return the image that columns named pixel_0_0, pixel_0_1 and so on make up, if they do."""
+    last = re.fullmatch(r"(pixel_)(\d{1,3})_(\d{1,3})", names[-1])
+    if last is None:
+        return None
+    shape = int(last[2]) + 1, int(last[3]) + 1
+    return Field(shape) if names == [f"pixel_{i}_{j}" for i, j in np.ndindex(shape)] else None
 
 
 def colors_of(count: int, cmap: str | None = None) -> list[str]:

@@ -87,7 +87,9 @@ def _choose(outliers: NDArray[np.bool_], distances: Floats, width: int, most: in
     return np.union1d(far, np.random.default_rng(0).choice(others, wanted, replace=False))
 
 
-def _time(time: Any, cells: user.Named, rows: Indices, count: int) -> pl.Series | None:
+def _time(
+    time: Any, cells: list[tuple[str, pl.Series]], rows: Indices, count: int
+) -> pl.Series | None:
     if time is None:
         dated = (c.alias(name) for name, c in cells if c.dtype in (pl.Date, pl.Datetime))
         return next(dated, None)

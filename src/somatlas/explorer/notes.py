@@ -21,7 +21,9 @@ def notes_on_map(som: SOM, n_planes: int) -> list[str]:
         (list(encoding.levels), "Used as categories"),
         (encoding.empty, "Without any value, so they take no part"),
     ):
-        if places:
+        if places and encoding.field:
+            notes.append(f"{what}: {len(places):,} cells of the field.")
+        elif places:
             notes.append(f"{what}: {_some([encoding.column_names[place] for place in places])}.")
     if n_planes < (filled := encoding.n_columns - len(encoding.empty)):
         notes.append(f"Of {filled:,} columns, the {n_planes:,} that vary most have planes.")

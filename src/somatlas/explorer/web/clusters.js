@@ -1,6 +1,6 @@
 // A card for each cluster, which says what sets it apart and selects it.
 import { byId, element } from "./dom.js";
-import { capitalized, counted, percent, toldApart } from "./format.js";
+import { capitalized, counted, percent, rounded, toldApart } from "./format.js";
 import { clusterName } from "./map.js";
 import { data } from "./payload.js";
 import { selection, where } from "./selection.js";
@@ -11,27 +11,47 @@ function traitOf({ column, level, isShare, values, deviation }) {
   const others = `others ${low === high ? low : `${low} to ${high}`}`;
   const ordered = level !== null && !isShare;
   return element(
-    "span", {},
+    "span",
+    {},
     element("span", { className: "quiet" }, side),
     isShare ? `${column} ${level} ` : `${column} `,
     element("b", {}, ordered ? level : mean),
-    element("span", { className: "quiet" }, ordered ? ` (rank ${mean}; ${others})` : ` (${others})`),
+    " ",
+    element(
+      "span",
+      { className: "quiet others" },
+      ordered ? `(rank ${mean}; ${others})` : `(${others})`,
+    ),
+  );
+}
+
+function targetOf({ name, labels, values }, number) {
+  const typical = labels ? (labels[number] ?? "none") : rounded(values[number] ?? NaN);
+  const share = labels?.[number] ? ` ${percent(values[number])}` : "";
+  return element(
+    "span",
+    {},
+    labels ? `${name}: ` : `Mean ${name}: `,
+    element("b", {}, typical),
+    share,
   );
 }
 
 function cardOf(size, number) {
-  const { labels, colors, traits } = data.clusters;
+  const { labels, colors, traits, targets } = data.clusters;
   const neurons = where(labels.length, (neuron) => labels[neuron] === number);
   const card = element(
     "button",
-    { className: "cluster", style: `border-left-color: ${colors[number]}` },
+    { className: "cluster", style: `--color: ${colors[number]}` },
     element("b", {}, clusterName(number)),
     ` · ${counted(size, "row")} (${percent(size / data.total)})`,
+    ...targets.map((target) => targetOf(target, number)),
     ...traits[number].map(traitOf),
   );
   card.onclick = (event) => selection.click(neurons, event, (row) => data.table.gross[row]);
   selection.on("change", () => {
-    card.ariaPressed = selection.ofWholeNeurons && neurons.every((neuron) => selection.neurons[neuron]);
+    card.ariaPressed =
+      selection.ofWholeNeurons && neurons.every((neuron) => selection.neurons[neuron]);
   });
   return card;
 }
@@ -39,7 +59,10 @@ function cardOf(size, number) {
 export function setUpClusters() {
   const { noun, verdict, sizes } = data.clusters;
   byId("clusters-title").textContent = `${capitalized(noun)}s`;
-  const help = sizes.length > 1 ? ` Each ${noun} shows its means beside the others'. Press one to select it.` : "";
+  const help =
+    sizes.length > 1
+      ? ` Each ${noun} shows its means beside the others'. Press one to select it.`
+      : "";
   byId("verdict").textContent = verdict + help;
   byId("clusters").append(...sizes.map(cardOf));
 }

@@ -27,20 +27,32 @@ function meansOf({ mean, deviation, floor, isShare, levels }, score) {
   if (isShare) return means.map(percent);
   if (levels) return means.map((rank) => levels[Math.round(rank)]);
   if (floor === null) return toldApart(means, deviation);
-  return toldApart(means.map((value) => fromLogarithm(value, floor)), 0);
+  return toldApart(
+    means.map((value) => fromLogarithm(value, floor)),
+    0,
+  );
 }
 
 function barOf({ feature, score }, longest) {
   const [own, all] = meansOf(feature, score);
-  const words = [`${feature.name} `, element("b", {}, own), element("span", { className: "quiet" }, ` (${all})`)];
+  const words = [
+    `${feature.name} `,
+    element("b", {}, own),
+    element("span", { className: "quiet" }, ` (${all})`),
+  ];
   const bar = element("div", { className: score > 0 ? "above" : "below" });
   bar.style.width = `${(50 * Math.abs(score)) / longest}%`;
-  const track = element("div", { className: "track", title: `${score.toFixed(2)} standard deviations` }, bar);
+  const track = element(
+    "div",
+    { className: "track", title: `${score.toFixed(2)} standard deviations` },
+    bar,
+  );
   return element("div", { className: "bar" }, element("span", {}, ...words), track);
 }
 
 function comparisonLine(nBars, longest) {
-  if (selection.isEmpty) return `Select cells or a ${data.clusters.noun} to compare their rows with all rows.`;
+  if (selection.isEmpty)
+    return `Select cells or a ${data.clusters.noun} to compare their rows with all rows.`;
   if (!nBars) return "The selection has no rows to compare. Gross outliers do not count.";
   const exact = selection.ofWholeNeurons && data.table;
   const whose = exact ? "Its mean" : "The mean of its neurons";

@@ -8,7 +8,8 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export const swatch = (color) => element("span", { className: "swatch", style: `background: ${color}` });
+export const swatch = (color) =>
+  element("span", { className: "swatch", style: `background: ${color}` });
 
 /** Give a canvas its height and the screen's resolution. Return a context in CSS pixels. */
 export function prepare(canvas, width, height) {
@@ -23,18 +24,26 @@ export function prepare(canvas, width, height) {
 /** Call `action` once the element has a width, and whenever that changes. */
 export function onWidth(target, action) {
   let last = 0;
-  new ResizeObserver(([{ contentRect: { width } }]) => {
-    if (!width || width === last) return;
-    last = width;
-    requestAnimationFrame(() => action(width));
-  }).observe(target);
+  new ResizeObserver(
+    ([
+      {
+        contentRect: { width },
+      },
+    ]) => {
+      if (!width || width === last) return;
+      last = width;
+      requestAnimationFrame(() => action(width));
+    },
+  ).observe(target);
 }
 
 export function showTooltip(event, lines) {
   const tip = byId("tooltip");
   tip.hidden = !lines;
   if (!lines) return;
-  tip.replaceChildren(...lines.map((line, i) => element("div", {}, i ? line : element("b", {}, line))));
+  tip.replaceChildren(
+    ...lines.map((line, i) => element("div", {}, i ? line : element("b", {}, line))),
+  );
   const beside = (at, size, room) => Math.max(at + 16 + size < room ? at + 16 : at - 12 - size, 0);
   tip.style.left = "0";
   tip.style.top = `${beside(event.clientY, tip.offsetHeight, innerHeight)}px`;

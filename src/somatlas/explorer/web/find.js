@@ -9,13 +9,16 @@ import { rowNeurons, selection, where } from "./selection.js";
 function findRows(query) {
   const { columns, numbers } = data.table;
   const [text, number] = [query.toLowerCase(), Number(query)];
-  const equals = (cell) => (typeof cell === "string" ? cell.trim().toLowerCase() === text : cell === number);
+  const equals = (cell) =>
+    typeof cell === "string" ? cell.trim().toLowerCase() === text : cell === number;
   const contains = (cell) => typeof cell === "string" && cell.toLowerCase().includes(text);
   const among = (some, test) => (row) => some.some(({ cells }) => test(cells[row]));
   const naming = columns.filter((column) => column.identifies);
   const asked = text.match(/^(?:row|#)\s*(\d+)$/);
+  const isNumbered = (row) => numbers[row] === number && String(number) === text; // 007 is an id
   const ways = [
-    (row) => (asked ? numbers[row] === Number(asked[1]) : numbers[row] === number || among(naming, equals)(row)),
+    (row) =>
+      asked ? numbers[row] === Number(asked[1]) : isNumbered(row) || among(naming, equals)(row),
     among(naming, Number.isNaN(number) ? contains : equals),
     among(columns, equals),
     among(Number.isNaN(number) ? columns : naming, contains),
@@ -44,7 +47,11 @@ function markedText() {
   if (row === undefined) return "";
   if (second !== undefined) return `The red dots mark ${counted(selection.marked.length, "row")}.`;
   if (rowNeurons[row] < 0) return `${rowName(row)} has no values, and so no place on the map.`;
-  const facts = [`neuron ${rowNeurons[row]}`, clusterName(data.table.clusters[row]).toLowerCase(), remarkOn(row)];
+  const facts = [
+    `neuron ${rowNeurons[row]}`,
+    clusterName(data.table.clusters[row]).toLowerCase(),
+    remarkOn(row),
+  ];
   return `The red dot marks ${rowName(row).replace("R", "r")}: ${facts.filter(Boolean).join(", ")}.`;
 }
 
@@ -68,5 +75,6 @@ export function setUpFind() {
     if (selection.mode === "replace") timer = setTimeout(search, 250);
   };
   box.onkeydown = (event) => event.key === "Enter" && search();
-  for (const kind of ["change", "mark"]) selection.on(kind, () => (byId("marked").textContent = markedText()));
+  for (const kind of ["change", "mark"])
+    selection.on(kind, () => (byId("marked").textContent = markedText()));
 }

@@ -13,7 +13,8 @@ export function percent(share) {
 export function rounded(value, step = Math.abs(value) / 10) {
   if (!Number.isFinite(value)) return "none";
   const decimals = 1 - Math.floor(Math.log10(step || Math.abs(value) || 1));
-  if (decimals > 8 || Math.abs(value) >= 1e15) return String(Number(value.toPrecision(4)).toExponential());
+  if (decimals > 8 || Math.abs(value) >= 1e15)
+    return String(Number(value.toPrecision(4)).toExponential());
   const options = { maximumFractionDigits: Math.max(decimals, 0) };
   return value.toLocaleString("en-US", options).replace(/^-0$/, "0");
 }
@@ -22,7 +23,8 @@ export function rounded(value, step = Math.abs(value) / 10) {
 export function toldApart(values, deviation) {
   const nearest = Math.min(...values.slice(1).map((other) => Math.abs(other - values[0])));
   const step = Math.max(Math.min(nearest, deviation || nearest), (deviation || nearest) / 10);
-  return values.map((value) => rounded(value, Math.min(step, Math.abs(value) || step)));
+  const stepFor = (value) => Math.max(step, Math.abs(value - values[0]) / 10);
+  return values.map((value) => rounded(value, Math.min(stepFor(value), Math.abs(value) || step)));
 }
 
 /** Return a cell as it was typed. A float gets the fewest digits that mean the same number. */

@@ -21,7 +21,9 @@ export const bounds = { x: extent(0), y: extent(1) };
 /** For each side of each cell, the neuron beyond it, or -1. */
 const beyond = (() => {
   const key = (x, y) => Math.round(2 * x) * 1e6 + Math.round(sides === 6 ? y / Math.sqrt(0.75) : y);
-  const at = new Map(where(nNeurons, () => true).map((neuron) => [key(...centreOf(neuron)), neuron]));
+  const at = new Map(
+    where(nNeurons, () => true).map((neuron) => [key(...centreOf(neuron)), neuron]),
+  );
   return Int32Array.from({ length: nNeurons * sides }, (_, i) => {
     const [x, y] = centreOf(Math.floor(i / sides));
     const angle = (2 * Math.PI * (i % sides)) / sides;
@@ -64,7 +66,8 @@ export function neuronsInside(loop) {
     const [x, y] = centreOf(neuron);
     let winding = 0;
     for (let i = 0, j = loop.length - 1; i < loop.length; j = i++) {
-      const a = loop[j], b = loop[i];
+      const a = loop[j],
+        b = loop[i];
       if (a[1] > y === b[1] > y) continue;
       if (x < a[0] + ((y - a[1]) / (b[1] - a[1])) * (b[0] - a[0])) winding += b[1] > a[1] ? 1 : -1;
     }

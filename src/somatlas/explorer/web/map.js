@@ -2,14 +2,24 @@
 import { colorOf } from "./colors.js";
 import { onWidth, prepare } from "./dom.js";
 import { capitalized, counted } from "./format.js";
-import { addCell, bounds, centreOf, edgesWhere, nNeurons, neuronAt, neuronsInside } from "./geometry.js";
+import {
+  addCell,
+  bounds,
+  centreOf,
+  edgesWhere,
+  nNeurons,
+  neuronAt,
+  neuronsInside,
+} from "./geometry.js";
 import { listen } from "./gestures.js";
 import { layerText } from "./legend.js";
 import { data } from "./payload.js";
 import { rowNeurons, selection, where } from "./selection.js";
 
 const { labels: neuronClusters, noun: clusterNoun } = data.clusters;
-const BORDERS = edgesWhere((neuron, other) => other > neuron && neuronClusters[neuron] !== neuronClusters[other]);
+const BORDERS = edgesWhere(
+  (neuron, other) => other > neuron && neuronClusters[neuron] !== neuronClusters[other],
+);
 const MOST_NUMBERED = 40;
 
 // Maps of one size share the picture of the selection.
@@ -23,7 +33,9 @@ export const clusterName = (number) =>
 /** Return the neuron of a cluster that is nearest to its middle. */
 function middleOf(cluster) {
   const centres = where(nNeurons, (neuron) => neuronClusters[neuron] === cluster).map(centreOf);
-  const mean = [0, 1].map((axis) => centres.reduce((sum, centre) => sum + centre[axis], 0) / centres.length);
+  const mean = [0, 1].map(
+    (axis) => centres.reduce((sum, centre) => sum + centre[axis], 0) / centres.length,
+  );
   const away = ([x, y]) => Math.hypot(x - mean[0], y - mean[1]);
   return centres.reduce((best, centre) => (away(centre) < away(best) ? centre : best), centres[0]);
 }
@@ -45,10 +57,13 @@ export class MapView {
     const refresh = () => (this.#visible ? this.draw() : (this.#stale = true));
     selection.on("change", refresh);
     selection.on("mark", refresh);
-    new IntersectionObserver((entries) => {
-      this.#visible = entries.at(-1).isIntersecting;
-      if (this.#visible && this.#stale) this.draw();
-    }, { rootMargin: "800px" }).observe(canvas);
+    new IntersectionObserver(
+      (entries) => {
+        this.#visible = entries.at(-1).isIntersecting;
+        if (this.#visible && this.#stale) this.draw();
+      },
+      { rootMargin: "800px" },
+    ).observe(canvas);
   }
 
   show(layer) {
@@ -84,7 +99,10 @@ export class MapView {
     const [across, up] = [bounds.x[1] - bounds.x[0], bounds.y[1] - bounds.y[0]];
     this.unit = Math.min((width - 2 * margin) / across, (tallest - 2 * margin) / up);
     [this.width, this.height] = [width, Math.ceil(up * this.unit + 2 * margin)];
-    this.origin = [(width - (bounds.x[0] + bounds.x[1]) * this.unit) / 2, margin + bounds.y[1] * this.unit];
+    this.origin = [
+      (width - (bounds.x[0] + bounds.x[1]) * this.unit) / 2,
+      margin + bounds.y[1] * this.unit,
+    ];
     this.#paint();
   }
 
@@ -107,10 +125,19 @@ export class MapView {
       for (let neuron = 0; neuron < nNeurons; neuron++) {
         context.beginPath();
         addCell(context, neuron, 1 + (roomy ? -0.5 : 0.8) / this.unit);
-        context.fillStyle = colorOf(this.layer, neuron);
+        context.fillStyle = this.layer.pictures ? "#c9ced6" : colorOf(this.layer, neuron);
         context.fill();
       }
       stroke(BORDERS, "white", this.large ? 3 : 1.2);
+    });
+    context.imageSmoothingEnabled = false;
+    this.layer.pictures?.().forEach((picture, neuron) => {
+      const [x, y] = this.toScreen(centreOf(neuron));
+      const scale =
+        ((data.grid.sides === 6 ? 0.76 : 0.92) * this.unit) /
+        Math.max(picture.width, picture.height);
+      const [width, height] = [scale * picture.width, scale * picture.height];
+      context.drawImage(picture, x - width / 2, y - height / 2, width, height);
     });
     this.draw();
   }
@@ -126,7 +153,11 @@ export class MapView {
       if (neuron < 0) continue;
       context.beginPath();
       context.arc(...this.toScreen(centreOf(neuron)), this.large ? 7 : 4, 0, 2 * Math.PI);
-      Object.assign(context, { fillStyle: "#e4002b", strokeStyle: "white", lineWidth: this.large ? 2.5 : 1.5 });
+      Object.assign(context, {
+        fillStyle: "#e4002b",
+        strokeStyle: "white",
+        lineWidth: this.large ? 2.5 : 1.5,
+      });
       context.fill();
       context.stroke();
     }
@@ -147,20 +178,34 @@ export class MapView {
         context.fill();
       }
       context.globalCompositeOperation = "source-over";
-      stroke(edgesWhere((neuron, other) => neurons[neuron] && !neurons[other]), "#111", this.large ? 2 : 1);
+      stroke(
+        edgesWhere((neuron, other) => neurons[neuron] && !neurons[other]),
+        "#111",
+        this.large ? 2 : 1,
+      );
     });
   }
 
   #numberClusters(context) {
     const count = data.clusters.sizes.length;
     if (count < 2 || count > MOST_NUMBERED) return;
-    Object.assign(context, { font: "bold 14px system-ui", textAlign: "center", textBaseline: "middle" });
-    Object.assign(context, { fillStyle: "#111", strokeStyle: "white", lineWidth: 4, lineJoin: "round" });
+    Object.assign(context, {
+      font: "bold 12px system-ui",
+      textAlign: "center",
+      textBaseline: "middle",
+    });
+    Object.assign(context, {
+      fillStyle: "#111",
+      strokeStyle: "white",
+      lineWidth: 4,
+      lineJoin: "round",
+    });
     for (let cluster = 0; cluster < count; cluster++) {
       const middle = middleOf(cluster);
       if (!middle) continue;
-      context.strokeText(cluster, ...this.toScreen(middle));
-      context.fillText(cluster, ...this.toScreen(middle));
+      const label = `${clusterNoun[0].toUpperCase()}${cluster}`; // a bare number could pass for a class
+      context.strokeText(label, ...this.toScreen(middle));
+      context.fillText(label, ...this.toScreen(middle));
     }
   }
 
@@ -180,8 +225,18 @@ export class MapView {
   #describe(point) {
     const neuron = neuronAt(this.toMap(point));
     if (neuron < 0) return null;
-    const layers = new Set([this.layer, ...data.layers].filter((layer) => "column" in layer || layer === this.layer));
-    const values = [...layers].map((layer) => `${layer.title}: ${layerText(layer, layer.values[neuron], 100)}`);
-    return [`Neuron ${neuron}`, `${counted(data.hits[neuron], "row")} · ${clusterName(neuronClusters[neuron])}`, ...values];
+    const layers = new Set(
+      [this.layer, ...data.layers].filter(
+        (layer) => layer.values && ("column" in layer || layer === this.layer),
+      ),
+    );
+    const values = [...layers].map(
+      (layer) => `${layer.title}: ${layerText(layer, layer.values[neuron], 100)}`,
+    );
+    return [
+      `Neuron ${neuron}`,
+      `${counted(data.hits[neuron], "row")} · ${clusterName(neuronClusters[neuron])}`,
+      ...values,
+    ];
   }
 }

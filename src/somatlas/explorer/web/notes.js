@@ -15,7 +15,11 @@ function unusualRows() {
   return kinds.flatMap(([words, test]) => {
     const rows = where(rowNeurons.length, test);
     const onclick = (event) => selection.chooseRows(rows, selection.modeOf(event));
-    const button = element("button", { className: "plain", onclick }, `select ${counted(rows.length, "row")}`);
+    const button = element(
+      "button",
+      { className: "plain", onclick },
+      `select ${counted(rows.length, "row")}`,
+    );
     return rows.length ? [element("li", {}, `${words}: `, button)] : [];
   });
 }
@@ -23,7 +27,10 @@ function unusualRows() {
 export function setUpNotes() {
   const { sizes, noun } = data.clusters;
   const size = `${counted(data.total, "row")} on a self-organizing map of ${data.grid.shape.join(" × ")} neurons`;
-  byId("summary").textContent = `${size}, in ${counted(sizes.length, noun)}. Rows that are alike lie close together.`;
+  byId("summary").textContent =
+    `${size}, in ${counted(sizes.length, noun)}. Rows that are alike lie close together.`;
   const items = [...unusualRows(), ...data.notes.map((note) => element("li", {}, note))];
-  byId("notes").append(...(items.length ? items : [element("li", {}, "Every row and column is used.")]));
+  byId("notes").append(
+    ...(items.length ? items : [element("li", {}, "Every row and column is used.")]),
+  );
 }

@@ -87,7 +87,9 @@ class Selection {
     this.rows = where(rowNeurons.length, (row) => this.rowMask[row]);
     this.nNeurons = this.neurons.reduce((sum, chosen) => sum + chosen, 0);
     this.marked = this.marked.filter((row) => this.rowMask[row]);
-    this.weights = Float64Array.from(data.hits, (hits, i) => (this.ofWholeNeurons ? hits * this.neurons[i] : 0));
+    this.weights = Float64Array.from(data.hits, (hits, i) =>
+      this.ofWholeNeurons ? hits * this.neurons[i] : 0,
+    );
     if (!this.ofWholeNeurons) {
       for (const row of this.rows) if (rowNeurons[row] >= 0) this.weights[rowNeurons[row]]++;
     }

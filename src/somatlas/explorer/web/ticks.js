@@ -1,7 +1,11 @@
 // Round values and dates for an axis, as pairs of a value and its label.
 import { rounded } from "./format.js";
 
-const SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR, MONTH = 30.44 * DAY;
+const SECOND = 1000,
+  MINUTE = 60 * SECOND,
+  HOUR = 60 * MINUTE,
+  DAY = 24 * HOUR,
+  MONTH = 30.44 * DAY;
 const CLOCK_STEPS = [
   ...[1, 5, 15].map((n) => n * SECOND),
   ...[1, 5, 15].map((n) => n * MINUTE),
@@ -28,8 +32,13 @@ export function dateTicks(low, high, most) {
   const least = (high - low) / most;
   const label = (time, length) => new Date(time).toISOString().slice(0, length).replace("T", " ");
   const step = CLOCK_STEPS.find((each) => each >= least);
-  if (step) return multiples(step, low, high).map((time) => [time, label(time, step >= DAY ? 10 : step >= MINUTE ? 16 : 19)]);
-  const months = [1, 2, 3, 6, 12].find((each) => each * MONTH >= least) ?? 12 * roundStep(least / (12 * MONTH));
+  if (step)
+    return multiples(step, low, high).map((time) => [
+      time,
+      label(time, step >= DAY ? 10 : step >= MINUTE ? 16 : 19),
+    ]);
+  const months =
+    [1, 2, 3, 6, 12].find((each) => each * MONTH >= least) ?? 12 * roundStep(least / (12 * MONTH));
   return multiples(months, low / MONTH - 2, high / MONTH + 2)
     .map((month) => Date.UTC(1970, month))
     .filter((time) => time >= low && time <= high)

@@ -25,7 +25,9 @@ function spanOf(values, tail = 0) {
 }
 
 function holdsNumbers({ name, cells }) {
-  const filled = cells.filter((cell, row) => row % Math.ceil(cells.length / 200) === 0 && cell !== "");
+  const filled = cells.filter(
+    (cell, row) => row % Math.ceil(cells.length / 200) === 0 && cell !== "",
+  );
   const numbers = filled.filter((cell) => Number.isFinite(cellNumber(cell)));
   return name !== data.table.time.name && numbers.length > filled.length / 2;
 }
@@ -35,7 +37,10 @@ class Timeline {
   times = data.table.time.values;
   period = spanOf(this.times);
   zoomed = false;
-  columns = [{ name: "Distance to the map", cells: data.table.distances }, ...data.table.columns.filter(holdsNumbers).slice(0, 200)];
+  columns = [
+    { name: "Distance to the map", cells: data.table.distances },
+    ...data.table.columns.filter(holdsNumbers).slice(0, 200),
+  ];
   #dots = document.createElement("canvas");
 
   constructor() {
@@ -68,7 +73,7 @@ class Timeline {
   show(column) {
     this.column = column;
     this.values = Float64Array.from(column.cells, cellNumber);
-    this.range = spanOf(this.values, 0.005);
+    this.range = spanOf(this.values, 0.05);
     const clips = this.values.some((value) => value < this.range[0] || value > this.range[1]);
     byId("timeline-column").value = this.columns.indexOf(column);
     byId("timeline-line").textContent =
@@ -115,7 +120,10 @@ class Timeline {
     const [colors, pale] = [["#1c2430", ...data.clusters.colors].map(pixelOf), pixelOf("#dde1e6")];
     const inView = where(this.times.length, (row) => this.#inView(row));
     if (!selection.isEmpty) plot(inView, () => pale);
-    plot(inView.filter((row) => selection.isEmpty || selection.rowMask[row]), (row) => colors[data.table.clusters[row] + 1]);
+    plot(
+      inView.filter((row) => selection.isEmpty || selection.rowMask[row]),
+      (row) => colors[data.table.clusters[row] + 1],
+    );
     context.putImageData(image, 0, 0);
     this.draw();
   }
@@ -136,7 +144,12 @@ class Timeline {
 
   #drawAxes(context) {
     const write = (text, x, y, textAlign, room) => {
-      Object.assign(context, { font: "11px system-ui", fillStyle: "#5a6575", textBaseline: "middle", textAlign });
+      Object.assign(context, {
+        font: "11px system-ui",
+        fillStyle: "#5a6575",
+        textBaseline: "middle",
+        textAlign,
+      });
       context.fillText(text, x, y, room);
       context.fillStyle = "#eceff3";
     };
@@ -146,7 +159,13 @@ class Timeline {
     }
     const ticks = data.table.time.dated ? dateTicks : numberTicks;
     for (const [time, label] of ticks(...this.period, Math.max(this.width / 120, 2))) {
-      write(label, this.x(time), FRAME.height - 8, this.x(time) > this.width - 40 ? "right" : "center", 120);
+      write(
+        label,
+        this.x(time),
+        FRAME.height - 8,
+        this.x(time) > this.width - 40 ? "right" : "center",
+        120,
+      );
       context.fillRect(this.x(time), FRAME.top, 1, FRAME.bottom - FRAME.top + 6);
     }
   }
@@ -175,14 +194,19 @@ class Timeline {
 
   #drop(path, event) {
     const [from, to] = [path[0][0], path.at(-1)[0]].sort((a, b) => a - b);
-    const within = (row) => this.#inView(row) && this.x(this.times[row]) >= from && this.x(this.times[row]) <= to;
+    const within = (row) =>
+      this.#inView(row) && this.x(this.times[row]) >= from && this.x(this.times[row]) <= to;
     selection.chooseRows(where(this.times.length, within), selection.modeOf(event));
   }
 
   #describe(point) {
     const row = this.#rowNear(point);
     if (row < 0) return null;
-    return [rowName(row), `${this.column.name}: ${cellText(this.column.cells, row)}`, clusterName(data.table.clusters[row])];
+    return [
+      rowName(row),
+      `${this.column.name}: ${cellText(this.column.cells, row)}`,
+      clusterName(data.table.clusters[row]),
+    ];
   }
 }
 

@@ -8,8 +8,11 @@ function statusText() {
   if (selection.isEmpty) return "Click a cell, or draw a loop round some.";
   const neurons = counted(selection.nNeurons, "neuron");
   const isSample = data.table?.isSample ?? true;
-  if (isSample && !selection.ofWholeNeurons) return `${counted(selection.rows.length, "row")} of the sample in ${neurons}`;
-  const count = isSample ? selection.weights.reduce((sum, weight) => sum + weight) : selection.rows.length;
+  if (isSample && !selection.ofWholeNeurons)
+    return `${counted(selection.rows.length, "row")} of the sample in ${neurons}`;
+  const count = isSample
+    ? selection.weights.reduce((sum, weight) => sum + weight)
+    : selection.rows.length;
   const share = count / data.total;
   return `${counted(count, "row")} (${count && share <= 0.001 ? "≤ 0.1%" : percent(share)}) in ${neurons}`;
 }
