@@ -41,7 +41,9 @@ class ListedRows:
             outliers = (gross | added["off_map"] | (neurons < 0)) & self._features.chosen[span]
             outliers &= n_outliers + outliers.cumsum() <= self._room
             kept = np.flatnonzero(outliers | self._sampled[span])
-            self._parts.append(batch.filter(pl.Series(outliers | self._sampled[span])))
+            # Polars reads some names as patterns.
+            columns = (column.alias(str(place)) for place, column in enumerate(batch))
+            self._parts.append(pl.DataFrame([column.gather(kept) for column in columns]))
             self._places.append(start + kept)
             start, n_outliers = start + len(batch), n_outliers + int(outliers.sum())
             yield batch
@@ -56,14 +58,14 @@ class ListedRows:
             first, last = places.searchsorted([start, start + len(batch.rows)])
             numbers.append(batch.rows[own := places[first:last] - start])
             if time is not None:
-                values = table.values(batch, time).gather(own).alias(time)
+                values = table.values(batch, time).gather(own)
                 times.append(values if values.dtype.is_temporal() else values.cast(pl.Float64))
             start += len(batch.rows)
         return self._added(rows) | {
             "cells": list(zip(table.columns, rows.get_columns(), strict=False)),
             "numbers": np.concatenate(numbers),
             "names": [name for name in table.columns if name not in measured],
-            "time": pl.concat(times) if times else None,
+            "time": pl.concat(times).alias(time) if time is not None else None,
             "noun": self._noun,
         }
 

@@ -103,7 +103,7 @@ def own_columns(table: Table, rows: Indices, places: Indices) -> Named:
 def cells_of(column: Any, rows: Indices) -> pl.Series:
     """Return some `rows` of a column of any library, as numbers, dates or text."""
     if isinstance(column, pl.Series):
-        return column.gather(rows)
+        return column.alias("").gather(rows)  # Polars reads some names as patterns
     if hasattr(column, "isna"):  # pandas
         column = column.array.take(rows)
         column = column.tz_localize(None) if getattr(column, "tz", None) else column

@@ -142,7 +142,7 @@ def _clear_of(taken: Iterable[str], names: list[str]) -> list[str]:
 
 
 def _axis(times: pl.Series) -> dict[str, Any] | None:
-    name, dated = times.name, times.dtype.is_temporal()
+    name, dated, times = times.name, times.dtype.is_temporal(), times.alias("")
     if dated:  # the page shows the clock's time, whatever the reader's zone
         times = times.dt.replace_time_zone(None) if times.dtype == pl.Datetime else times
         times = times.cast(pl.Datetime("ms")).dt.epoch("ms")

@@ -27,7 +27,7 @@ function traitOf({ column, level, isShare, values, deviation }) {
 
 function targetOf({ name, labels, values }, number) {
   const typical = labels ? (labels[number] ?? "none") : rounded(values[number] ?? NaN);
-  const share = labels?.[number] ? ` ${percent(values[number])}` : "";
+  const share = labels?.[number] ? ` in ${percent(values[number])} of rows` : "";
   return element(
     "span",
     {},
@@ -61,7 +61,7 @@ export function setUpClusters() {
   byId("clusters-title").textContent = `${capitalized(noun)}s`;
   const help =
     sizes.length > 1
-      ? ` Each ${noun} shows its means beside the others'. Press one to select it.`
+      ? ` Each ${noun} shows means that are highest ▲, lowest ▼ or between ◆. Press one to select it.`
       : "";
   byId("verdict").textContent = verdict + help;
   byId("clusters").append(...sizes.map(cardOf));
