@@ -126,7 +126,8 @@ def _pictures(som, X, modes, target, folder):
         **dict.fromkeys(("metric_map", "score_map", "rank_map"), (X, target)),
         **dict.fromkeys(("classification_map", "samples"), (X, modes)),
         **dict.fromkeys(("cluster_map", "silhouette"), (found,)),
-        "trajectory": (X,),
+        **dict.fromkeys(("prototypes", "stars"), ()),
+        **dict.fromkeys(("trajectory", "labels"), (X,)),
         "timeline": (X, found),
     }
     for name, arguments in figures.items():

@@ -32,6 +32,7 @@ self
 definitions
 training
 figures
+explorer
 clustering
 monitoring
 fault-detection

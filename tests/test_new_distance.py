@@ -57,7 +57,7 @@ def test_it_clusters_and_plots(tmp_path):
     assert_allclose(
         drawn, [between[n, on[on >= 0]].mean() for n, on in enumerate(som.grid_.adjacent)]
     )
-    assert len(plot.save_all(som, X, GROUPS, folder=tmp_path, dpi=20)) >= 8
+    assert len(plot.save_all(som, X, GROUPS, folder=tmp_path, only=plot.FIGURES, dpi=20)) >= 8
     assert "U-matrix" in explore(som, X).html
 
 

@@ -122,7 +122,7 @@ def test_everything_takes_it_as_a_map(wine, tmp_path):
     assert len(set(SOMClustering(unfitted, n_clusters=3).fit_predict(X))) == 3
     assert (SOMOutlierDetector(unfitted).fit(X).predict(X[:5] * 3) == -1).all()
     som = unfitted.fit(X)
-    assert len(plot.save_all(som, X, y, folder=tmp_path, dpi=20)) > 8
+    assert len(plot.save_all(som, X, y, folder=tmp_path, only=plot.FIGURES, dpi=20)) > 8
     assert "alcohol" in explore(som, X, y).html
     assert_array_equal(SOMLayer.from_som(som).to_som().predict(X), som.labels_)
     before = som.grid_, som.stopped_by_

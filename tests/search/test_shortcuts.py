@@ -72,3 +72,22 @@ def test_repeats_that_stop_are_given_up_on(rng):
     X = np.r_[np.zeros((2000, 3)), rng.normal(size=(9000, 3))]
     som = SOM.from_codebook(rng.normal(size=(6, 7, 3)))
     assert_array_equal(matches(som, X).best, cdist(X, som.codebook_.reshape(42, 3)).argmin(axis=1))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("shape", [(10, 12), (40, 40)])
+@pytest.mark.parametrize("detail", [1e-6, 1e-8])
+def test_crowds_get_a_search_of_their_own(metric, shape, detail, rng):
+    X, W = (
+        np.eye(6)[rng.integers(3, size=n)] + detail * rng.normal(size=(n, 6))
+        for n in (900, np.prod(shape))
+    )
+    X[::100], W[:3] = rng.normal(size=(9, 6)), W[3:6]
+    with mock.patch.object(fused, "crowds", wraps=fused.crowds) as zoomed:
+        found = matches(SOM.from_codebook(W.reshape(*shape, 6), metric=metric), X)
+    assert zoomed.called
+    expected = matches(
+        SOM.from_codebook(W.reshape(*shape, 6), metric=metric, search_backend="torch"), X
+    )
+    assert_array_equal([found.best, found.second], [expected.best, expected.second])
+    assert_allclose(found.distances, expected.distances, rtol=1e-6)

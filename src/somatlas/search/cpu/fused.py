@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.devices import CPU
 from somatlas.data.rows import Chunk
 from somatlas.distances import Distance, Form
 from somatlas.grid import Floats, Grid, Indices, snake
@@ -23,8 +21,10 @@ from somatlas.search.cpu import (
     repeats_kernel,
     sums_kernel,
 )
+from somatlas.search.cpu.crowds import crowds
 from somatlas.search.cpu.emitter import LANES
-from somatlas.search.cpu.match_kernel import Scratch, Tiling
+from somatlas.search.cpu.match_kernel import CROWDED, Scratch, Tiling
+from somatlas.search.cpu.scratch import aligned, lanes_scratch, match_scratch, round_up
 from somatlas.search.cpu.simd import (
     ABSOLUTE,
     ANGLE,
@@ -34,7 +34,6 @@ from somatlas.search.cpu.simd import (
     ROWS,
     SHRINK,
     SQUARE,
-    TILES,
     WEIGHT,
     WORD,
 )
@@ -49,10 +48,10 @@ _WAYS = {
 }
 NO_TABLE = np.empty((0, 0, LANES), np.float32)
 _NO_INDEX = np.empty(0, np.int64)
-NO_TILING = Tiling(NO_TABLE, _NO_INDEX, NO_TABLE, np.empty(0, np.float32), NO_TABLE, 0.0)
+_ANY = 2**62  # number of candidates
+NO_TILING = Tiling(NO_TABLE, _NO_INDEX, NO_TABLE, np.empty(0, np.float32), NO_TABLE, 0.0, _ANY)
 _NO_SINGLES, NO_DOUBLES, _NO_WEIGHTS = np.empty((0, 0), np.float32), np.empty((0, 0)), np.empty(0)
 
-_thread = threading.local()
 
 _FEW_ROWS = 4  # up to here, laying the codebook out costs more than measuring every neuron
 _INTEGER_FEATURES = range(16, 20_000)  # fewer gain nothing; with more, rounding adds up
@@ -60,6 +59,7 @@ _INTEGER_NEURONS = 128
 _PRUNE_TILES = 32  # the least tiles that repay the extra work for each row
 _PRUNE_ROWS = 4 * ROWS  # the least rows for each tile: the rows of a group must be alike
 _PROBES = 12
+_CROWD, _CROWD_ROWS = 12, 256  # candidates, and the rows that repay a search of their own
 _LANES_NEURONS, _LANES_WORK = 128, 12_000  # up to either, the work for each row outweighs scoring
 _REPEATS_NEURONS, _REPEATS_ROWS = 32, 384
 
@@ -80,7 +80,7 @@ class FusedSearch(Search):
         super().__init__(grid, distance, prototypes, n_rows)
         self._points = np.ascontiguousarray(prototypes.numpy())
         n_features = prototypes.shape[1]
-        self._scales = np.zeros((4, _round_up(n_features, LANES)))
+        self._scales = np.zeros((4, round_up(n_features, LANES)))
         scales = self._scales[:, :n_features]
         scales[GAIN], scales[WEIGHT] = distance.gain.numpy(), distance.scaling.weights.numpy()
         assert distance.form is not None
@@ -146,30 +146,66 @@ class FusedSearch(Search):
     def _search(
         self, values: NDArray[Any], rank: int, gaps: bool, measures: bool, precisions: Floats | None
     ) -> tuple[Indices, Floats]:
-        if gaps or not self._in_lanes:
+        if self._in_lanes and not gaps:
+            neurons, results, doubtful = self._settle(values, rank, measures)
+        else:
             if self._prune is None:
                 self._prune = self._pruning_pays(values, rank, precisions)
-            return self._run(values, rank, self._prune, precisions)[:2]
+            neurons, results, _ = self._run(values, rank, self._prune, precisions)
+            doubtful = None
+        may_crowd = self._tiling.most < _ANY and (doubtful is None or len(doubtful))
+        if may_crowd and len(crowded := np.flatnonzero(neurons[1] == CROWDED)):
+            gain = self.distance.gain.numpy()
+            for rows, near in crowds(values, crowded, neurons[0, crowded], self._points, gain):
+                if near is None:
+                    self._match_rows(
+                        values, rows, rank, neurons, results, self._tiling._replace(most=_ANY)
+                    )
+                    continue
+                own = FusedSearch(
+                    Grid((1, len(near))), self.distance, self.prototypes[near], len(rows)
+                )
+                found, results[:, rows] = own._search(values[rows], rank, False, measures, None)
+                neurons[:, rows] = np.append(near, -1)[found]
+        return neurons, results
+
+    def _settle(
+        self, values: NDArray[Any], rank: int, measures: bool
+    ) -> tuple[Indices, Floats, Indices]:
+        """Screen with a row in each lane. Return also the rows that needed the finer screen."""
         neurons, results = np.empty((2, len(values)), np.int64), np.empty((2, len(values)))
-        job = (
+        doubtful, codebook = (
+            np.empty(len(values), np.int64),
+            (*self._tiling[:2], self._points, self._chord),
+        )
+        scratch = lanes_scratch(self._scales.shape[1])
+        count = lanes_kernel.settle(
             *by_precision(values),
             self._scales,
-            self._tiling.table,
-            self._tiling.order,
-            self._points,
-            self._chord,
-        )
-        doubtful = np.empty(len(values), np.int64)
-        count = lanes_kernel.settle(
-            *job, rank, measures, *self._lanes_scratch(), neurons, results, doubtful
+            *codebook,
+            rank,
+            measures,
+            *scratch,
+            neurons,
+            results,
+            doubtful,
         )
         if count:
             self._in_lanes = 3 * count < len(values)
-            rest = (*by_precision(values), self._way, self._scales, doubtful[:count], _NO_INDEX)
-            self._launch(
-                (*rest, self._points, self._chord, rank, neurons, results), self._tiling, None
-            )
-        return neurons, results
+            self._match_rows(values, doubtful[:count], rank, neurons, results, self._tiling)
+        return neurons, results, doubtful[:count]
+
+    def _match_rows(
+        self,
+        values: NDArray[Any],
+        rows: Indices,
+        rank: int,
+        neurons: Indices,
+        results: Floats,
+        tiling: Tiling,
+    ) -> None:
+        job = *by_precision(values), self._way, self._scales, rows, _NO_INDEX
+        self._launch((*job, self._points, self._chord, rank, neurons, results), tiling, None)
 
     def _run(
         self, values: NDArray[Any], rank: int, prune: bool, precisions: Floats | None
@@ -213,6 +249,8 @@ class FusedSearch(Search):
         n_tiles = len(table) - 1
         small = len(points) <= _LANES_NEURONS or len(points) * (n_features + 5) <= _LANES_WORK
         self._in_lanes = small and self._way == SQUARE and self._takes_lanes
+        if self._way == SQUARE and self._takes_lanes and self.n_rows >= _CROWD_ROWS:
+            self._tiling = self._tiling._replace(most=_CROWD)
         if (
             HAS_INTEGER_PRODUCT
             and self._way == SQUARE
@@ -220,7 +258,7 @@ class FusedSearch(Search):
             and len(points) >= _INTEGER_NEURONS
             and not self._in_lanes
         ):
-            integers = _aligned(len(table), (n_features + 1) // 2 + 2, LANES)
+            integers = aligned(len(table), (n_features + 1) // 2 + 2, LANES)
             rounding = layout_kernels.round_table(table, integers)
             self._tiling = self._tiling._replace(integers=integers, rounding=rounding)
         if self._way != ANGLE and n_tiles >= _PRUNE_TILES and self.n_rows >= _PRUNE_ROWS * n_tiles:
@@ -241,26 +279,15 @@ class FusedSearch(Search):
         # Widened for the rounding of these sums, and of the prototypes on their way to float32.
         radii = radii.max(axis=1) * np.float32(1 + (n_features + 8) * 2.0**-22)
         radii += np.abs(centres).sum(axis=1) * np.float32(2.0**-22)
-        order = np.arange(_round_up(n_tiles, LANES) + LANES)
+        order = np.arange(round_up(n_tiles, LANES) + LANES)
         order[n_tiles:] = -1
         table = packed(centres.astype(np.float64), order)
         self._centres = NO_TILING._replace(table=table, order=order)
         radii = np.concatenate([radii, np.zeros(-n_tiles % WORD, np.float32)])
         self._tiling = self._tiling._replace(centres=table, radii=radii)
 
-    def _lanes_scratch(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        shape = lanes_kernel.VECTORS, self._scales.shape[1] + 1, LANES
-        if (kept := getattr(_thread, "lanes", None)) is None or kept[0].shape != shape:
-            kept = _thread.lanes = _aligned(*shape), np.empty((2, shape[0] * LANES), np.int32)
-        return kept
-
     def _scratch(self) -> Scratch:
-        """Return this thread's working memory, which the next epoch's search can use again."""
-        n_neurons, n_features = max(len(self._points), 1024), self._scales.shape[1]
-        scratch: Scratch | None = getattr(_thread, "scratch", None)
-        if not scratch or len(scratch.costs) < n_neurons or scratch.rows.shape[1] != n_features:
-            scratch = _thread.scratch = _new_scratch(n_neurons, n_features)
-        return scratch
+        return match_scratch(len(self._points), self._scales.shape[1])
 
 
 def _repeated_rows(values: NDArray[Any]) -> tuple[Indices, Indices] | None:
@@ -269,22 +296,6 @@ def _repeated_rows(values: NDArray[Any]) -> tuple[Indices, Indices] | None:
     places, distinct = np.empty((2, len(values)), np.int64)
     count = repeats_kernel.find_repeats(values.view(np.uint32), table, places, distinct)
     return None if count < 0 else (distinct[:count], places)
-
-
-def _new_scratch(n_neurons: int, n_features: int) -> Scratch:
-    slots = n_neurons // LANES + ROWS + 2 * TILES
-    return Scratch(
-        rows=_aligned(ROWS, 2 * n_features).view(np.float64),
-        group=_aligned(4, ROWS, n_features),
-        notes=np.empty((4, ROWS)),
-        scores=_aligned(ROWS, LANES + _round_up(slots * LANES, WORD)),
-        coarse=_aligned(ROWS, LANES + _round_up(slots, WORD)),
-        every=np.arange(slots),
-        tiles=np.empty(slots, np.int64),
-        words=np.empty((2, slots), np.int64),
-        candidates=np.empty(n_neurons + 1, np.int64),
-        costs=np.empty(n_neurons),
-    )
 
 
 @lru_cache(maxsize=16)
@@ -299,7 +310,7 @@ def packed(points: Floats, order: Indices, scales: Floats | None = None) -> Any:
     if scales is None:
         scales = np.zeros((4, points.shape[1]))
         scales[SHRINK] = 1
-    table = _aligned(len(order) // LANES, points.shape[1] + 2, LANES)
+    table = aligned(len(order) // LANES, points.shape[1] + 2, LANES)
     layout_kernels.pack(points, order, scales, table)
     return table
 
@@ -312,12 +323,3 @@ def by_precision(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 def row_weights(chunk: Chunk) -> Floats:
     """Return a chunk's weights as the kernels take them: empty if it has none."""
     return _NO_WEIGHTS if chunk.weights is None else chunk.weights.numpy()
-
-
-def _aligned(*shape: int) -> NDArray[np.float32]:
-    """Return empty memory that starts on a cache line, which NumPy does not promise."""
-    return torch.empty(shape, dtype=torch.float32, device=CPU).numpy()
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple

@@ -53,6 +53,8 @@ from somatlas.search.cpu.variant_kernel import (
     weigh_group,
 )
 
+CROWDED = -2  # in place of the second neuron. The first is then one of the candidates
+
 
 class Tiling(NamedTuple):
     """A codebook laid out for the screen. Without a `table`, every neuron is a candidate."""
@@ -63,6 +65,7 @@ class Tiling(NamedTuple):
     radii: Array  # how far each tile's neurons lie from its centre, in whole words
     integers: Array  # the table for INTEGER, if that way is to be tried
     rounding: float  # the longest rounding of a prototype in it, in units
+    most: int  # a row with more candidates, even by SQUARE, is left CROWDED
 
 
 class Scratch(NamedTuple):
@@ -136,8 +139,12 @@ def _shortlist(
     order: Array,
     words: Array,
     candidates: Array,
+    most: int,
 ) -> int:
-    """List the neurons of the `count` scored tiles that are not above `limit`; return how many."""
+    """List the neurons of the `count` scored tiles that are not above `limit`; return how many.
+
+    Of more than `most`, only the first is listed, and their number is returned negated.
+    """
     keep_compact()
     last = (count * LANES - 1) // WORD
     filled = total = 0
@@ -149,7 +156,7 @@ def _shortlist(
         filled += bits != 0
         total += count_bits(bits)
     found = word = 0
-    for _ in range(total):
+    for _ in range(total if total <= most else 1):
         bits = words[0, uint64(word)]
         place = words[1, uint64(word)] + lowest_bit(bits)
         words[0, uint64(word)] = bits = bits & (bits - 1)
@@ -157,7 +164,7 @@ def _shortlist(
         neuron = order[uint64(tiles[uint64(place // LANES)] * LANES + place % LANES)]
         candidates[uint64(found)] = neuron
         found += neuron >= 0
-    return found
+    return found if total <= most else -total
 
 
 @compiled()
@@ -316,13 +323,12 @@ def match(
     Without a `variant`, Numba drops the branches for one before it compiles.
     """
     keep_compact()
-    table, order, centres, _, integers, rounding = tiling
+    table, order, centres, _, integers, rounding, crowd = tiling
     rows, group, notes, scores, coarse, every, tiles, words, candidates, costs = scratch
     n_features, blank = prototypes.shape[1], len(table) - 1
     floor = PARALLEL if chord else 0.0
-    scored = rest_integer = rest_product = zero = int64(
-        0
-    )  # a literal 0 would compile each helper twice
+    zero = int64(0)  # a literal 0 would compile each helper twice
+    scored = rest_integer = rest_product = zero
     for first in range(0, len(index), ROWS):
         gaps = _load_group(single, double, index, first, scales, rows, group, notes)
         members = ROWS if first + ROWS < len(index) else len(index) - first
@@ -376,7 +382,13 @@ def match(
                 if variant is not None:  # noqa: SIM102  Numba drops only a branch this plain
                     if len(variant.amounts):
                         screened, limit = variant.ratios, variant.limits[r]
-                found = _shortlist(screened, r, limit, listed, count, order, words, candidates)
+                most = crowd if fine == SQUARE and not gaps and limit < math.inf else len(order)
+                found = _shortlist(
+                    screened, r, limit, listed, count, order, words, candidates, most
+                )
+                if found < 0:
+                    neurons[0, i], neurons[1, i] = candidates[0], CROWDED
+                    continue
             else:
                 found = len(prototypes)
                 for c in range(found):
@@ -416,7 +428,7 @@ _ROWS = (array(float32, 2), array(float64, 2))
 _F32 = [array(float32, ndim, writable=True) for ndim in range(4)]
 _F64 = [array(float64, ndim, writable=True) for ndim in range(4)]
 _I64 = [array(int64, ndim, writable=True) for ndim in range(4)]
-_TILING = types.NamedTuple([_F32[3], _I64[1], _F32[3], _F32[1], _F32[3], float64], Tiling)
+_TILING = types.NamedTuple([_F32[3], _I64[1], _F32[3], _F32[1], _F32[3], float64, int64], Tiling)
 _SCRATCH = types.NamedTuple(
     [_F64[2], _F32[3], _F64[2], _F32[2], _F32[2], _I64[1], _I64[1], _I64[2], _I64[1], _F64[1]],
     Scratch,
