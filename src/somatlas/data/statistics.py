@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from somatlas.data.devices import CPU
+from somatlas.data.devices import CHUNK_CELLS, CPU
 from somatlas.data.rows import Chunk, Rows
 from somatlas.data.sparse import row_numbers
 from somatlas.data.sparse_chunk import SparseChunk
@@ -92,7 +92,7 @@ def scan(rows: Rows, deciding: Tensor, limits: Bounds | None = None) -> Scan:
 
     def one_pass() -> tuple[Bounds | None, bool, int]:
         bounds, gaps = None, False
-        for part, gapped in rows.map(measure, rows.sparse_chunk):
+        for part, gapped in rows.map(measure, rows.sparse_chunk or _scan_rows(rows)):
             bounds, gaps = part if bounds is None else bounds.union(part), gaps or gapped
         return bounds and bounds.to(CPU), gaps, sum(map(len, unmatched + outside))
 
@@ -103,6 +103,12 @@ def scan(rows: Rows, deciding: Tensor, limits: Bounds | None = None) -> Scan:
     kept = rows.without(_sorted(unmatched + outside), weigh) if any(n_lost) else rows
     bounds = reduce(Bounds.union, filter(None, ranges)).to(rows.device)
     return Scan(kept.changed(gaps=any(gaps)), bounds, _sorted(outside))
+
+
+def _scan_rows(rows: Rows) -> int | None:
+    """Return larger chunks than usual for rows that a scan only reads, to spare Python's work."""
+    only_read = rows.device == CPU and rows.prepare is None and rows.weights is None
+    return max(4 * CHUNK_CELLS // rows.n_features, 1) if only_read else None
 
 
 def _without_values(chunk: Chunk, deciding: Tensor) -> Tensor:
