@@ -1,10 +1,12 @@
 """The `somatlas` command. This file holds only its options, so that --help answers at once."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -224,7 +226,7 @@ def predict(
     force: Force = False,
 ) -> None:
     """Place new rows on a map, and write them as CSV with the model's answers."""
-    _run("predict", locals())
+    _run("predict", locals(), "predict")
 
 
 @app.command()
@@ -240,7 +242,19 @@ def _run(command: str, options: dict[str, Any], module: str = "commands") -> Non
     rules = (_ONLY_ONE | (_ONE_TARGET if command == "sensor" else {})).items()
     with _plain_errors(), tidy_termination():
         single = {name: _only(name, options[name], how) for name, how in rules if name in options}
-        getattr(import_module(f"somatlas.cli.{module}"), command)(**options | single)
+        getattr(_imported(f"somatlas.cli.{module}"), command)(**options | single)
+
+
+def _imported(module: str) -> ModuleType:
+    """Import, and never search the libraries' many objects for garbage, which takes a second."""
+    if module in sys.modules or not gc.isenabled():
+        return import_module(module)
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _only(option: str, values: list[str] | None, advice: str) -> str | None:

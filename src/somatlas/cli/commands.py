@@ -1,11 +1,10 @@
-"""What each command does."""
+"""The commands `fit` and `demo`."""
 
 from __future__ import annotations
 
 import re
-import sys
 import tempfile
-import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -13,19 +12,18 @@ from typing import Any
 
 import polars as pl
 
-from somatlas import SOM, Clustering, SOMClustering, load
+from somatlas import SOM, Clustering, SOMClustering
 from somatlas.cli import folder, pictures, report, results
 from somatlas.cli.columns import choose_columns, read_target
 from somatlas.cli.console import Steps, require_choice, say, warnings_as_lines
 from somatlas.cli.features import Features, find_all
-from somatlas.cli.inputs import read_for
 from somatlas.cli.listing import ListedRows
 from somatlas.cli.partitions import partitions_of
 from somatlas.cli.profiles import profile_columns
-from somatlas.cli.series import find_time, read_times
+from somatlas.cli.series import find_time
 from somatlas.files import replacing
 from somatlas.plot import FORMATS
-from somatlas.tables import Options, Table, plain
+from somatlas.tables import Options, Table
 
 # These compare a row's values with each other, so its columns must keep their common unit.
 _UNSCALED_METRICS = ("correlation", "braycurtis", "tanimoto", "dtw")
@@ -86,32 +84,6 @@ def fit(
     _map_and_write(model, selection.features, targets, out, earlier, format, page, step)
 
 
-def predict(model: Path, table: Path, out: Path | None, force: bool, **reading: Any) -> None:
-    """Place a table's rows on a saved model, and add its answers."""
-    model = model / "model.som" if model.is_dir() else model
-    if out is not None:
-        folder.require_free(out, [model, table], force)
-    saved = load(model)
-    features = read_for(saved, table, Options(**reading))
-    source, memory = features.table, getattr(saved, "table_reading_", None) or {}
-    if memory.get("time") and max(saved.lags or [0]):  # lags mean nothing in another order
-        for name in source.columns:
-            if plain(name) == plain(memory["time"]):
-                read_times(source, name)
-    for note in source.notes_on(features.columns.values()):
-        say(note, sys.stderr)
-    rows = results.placed_rows(features, saved, partitions_of(saved))
-    with warnings_as_lines():
-        # Only a frame can hold categories, also for a model whose columns have no names.
-        warnings.filterwarnings("ignore", "X has feature names")
-        if out is None:
-            results.write_csv(rows, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-        else:
-            with replacing(out) as file:
-                results.write_csv(rows, file)
-
-
 def demo(out: Path, force: bool) -> None:
     """Map scikit-learn's digits."""
     from sklearn.datasets import load_digits
@@ -142,7 +114,7 @@ def _map_and_write(
     with folder.staged(out, earlier) as draft, warnings_as_lines():
         step("Fitting the map and finding clusters")
         start = perf_counter()
-        som, found = model.fit(features).som_, model.clustering_
+        som, found = model.fit(features.for_many_passes()).som_, model.clustering_
         report.describe_logarithms(som)
         report.describe_map(model, features, perf_counter() - start)
         partitions = partitions_of(model)
@@ -165,13 +137,15 @@ def _map_and_write(
             f"{name}s": [results.clusters_table(name, portraits[name], each, targets)]
             for name, each in partitions.items()
         }
-        for name, table in tables.items():
-            with replacing(draft / f"{name}.csv") as file:
-                results.write_csv(table, file)
-        step("Drawing the figures and the explorer")
-        figures = pictures.draw(
-            som, features, targets, regions or found, draft, format, page, listed
-        )
+        shown = pictures.Shown.of(som, features, targets, regions or found)
+        with ThreadPoolExecutor(1) as painter:  # Polars writes without holding Python's lock
+            drawn = painter.submit(shown.save_figures, draft, format)
+            for name, table in tables.items():
+                with replacing(draft / f"{name}.csv") as file:
+                    results.write_csv(table, file, features.table if name == "rows" else None)
+            step("Drawing the figures and the explorer")
+            shown.save_page(draft, page, listed.listing(page.time, targets))
+            figures = drawn.result()
     written = ", ".join(f"{name}.csv" for name in tables)
     say(f"Wrote model.som, {written}, {len(figures)} figures and map.html to {out}")
     say(f"Open {out / 'map.html'} in a browser to explore the map.")

@@ -59,6 +59,10 @@ class Features:
             [read(name, column).alias(name) for name, column in self.columns.items()]
         )
 
+    def for_many_passes(self) -> pl.DataFrame | Features:
+        """Return one frame if the table is in memory anyway, and otherwise this stream."""
+        return pl.concat(self, rechunk=False) if self.table.is_kept else self
+
     def take(self, places: NDArray[np.int64]) -> pl.DataFrame:
         """Return the rows at these rising `places` among the chosen ones."""
         parts, start = [], 0

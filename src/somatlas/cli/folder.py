@@ -9,20 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from somatlas import plot
-from somatlas.plot import FORMATS
-
-_FIGURES, _SUFFIXES = "|".join(plot.__all__), "|".join(FORMATS)
-_OURS = re.compile(
-    rf"model\.som|(rows|neurons|clusters|regions)\.csv|map\.html|({_FIGURES})(_\d+)?\.({_SUFFIXES})"
-)
-
 
 def earlier_results(folder: Path, source: Path | None, force: bool) -> list[Path]:
     """Return the results in `folder` that a new run replaces, if it may."""
+    from somatlas import plot  # `predict` is not to wait for matplotlib
+
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"--out must be a folder, and {folder} is a file.")
-    found = sorted(p for p in folder.glob("*") if _OURS.fullmatch(p.name))
+    figures = rf"({'|'.join(plot.__all__)})(_\d+)?\.({'|'.join(plot.FORMATS)})"
+    ours = rf"model\.som|(rows|neurons|clusters|regions)\.csv|map\.html|{figures}"
+    found = sorted(path for path in folder.glob("*") if re.fullmatch(ours, path.name))
     for path in found:
         require_free(path, [source] if source else [], force)
     return found

@@ -151,7 +151,9 @@ def _write(model: Any, history: _History, further: dict[str, Any], draft: Path) 
     model.table_reading_["time"] = next(iter(time), None)
     model.save(draft / "model.som")
     with replacing(draft / "rows.csv") as file:
-        results.write_csv(results.placed_rows(features, model, {}, further=further), file)
+        results.write_csv(
+            results.placed_rows(features, model, {}, further=further), file, features.table
+        )
 
 
 def _draw(model: Any, history: _History, draft: Path, format: str) -> list[Path]:

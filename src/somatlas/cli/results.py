@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -15,8 +16,7 @@ from somatlas.cli.console import say
 from somatlas.cli.features import Features
 from somatlas.cli.inputs import as_input, encoding_of
 from somatlas.cli.unknown_levels import UnknownLevels
-from somatlas.plot import is_categorical
-from somatlas.tables import FORMULA, GROUPING, Column
+from somatlas.tables import FORMULA, GROUPING, Column, Table
 
 _NUMBER = r"^\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*$"
 
@@ -132,8 +132,13 @@ def _with_commonest_levels(features: dict[str, Any], encoding: Any) -> dict[str,
     return columns
 
 
-def write_csv(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:
-    """Write UTF-8 CSV in which an apostrophe keeps text from running as a formula."""
+def write_csv(batches: Iterable[pl.DataFrame], file: BinaryIO, source: Table | None = None) -> None:
+    """Write UTF-8 CSV in which an apostrophe keeps text from running as a formula.
+
+    Columns that were parsed as plain numbers throughout their `source` need no look.
+    """
+    given = source.columns.items() if source else ()
+    numbers = {name for name, column in given if all(kind.is_numeric() for kind in column.dtypes)}
 
     def safe(text: pl.Series) -> pl.Series:
         risky = text.str.contains(f"^{FORMULA}") & ~text.str.contains(_NUMBER)
@@ -144,15 +149,20 @@ def write_csv(batches: Iterable[pl.DataFrame], file: BinaryIO) -> None:
         columns = (column.alias(str(place)) for place, column in enumerate(table))
         body = pl.DataFrame(
             [
-                safe(c).replace("", None).alias(c.name) if c.dtype == pl.String else c
-                for c in columns
+                safe(c).replace("", None).alias(c.name)
+                if c.dtype == pl.String and name not in numbers
+                else c
+                for name, c in zip(table.columns, columns, strict=True)
             ]
         )
         for part in (*header, *body.iter_slices(50_000)):
-            file.write(part.write_csv(include_header=False).encode())
+            part.write_csv(buffer := io.BytesIO(), include_header=False)
+            file.write(buffer.getbuffer())
 
 
 def _holds_labels(target: pl.Series) -> bool:
+    from somatlas.plot import is_categorical  # `predict` is not to wait for matplotlib
+
     return target.dtype == pl.Enum or is_categorical(target)
 
 

@@ -50,6 +50,11 @@ class Table:
         numeric = [c for c in self.columns.values() if c.kind == "number" and c.counts["number"]]
         find_codes(numeric, self.batches(), options)
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether the table is in memory, and not read anew on each pass."""
+        return bool(self._kept)
+
     def require_readable(self, names: Iterable[str]) -> None:
         """Refuse these columns if a cell of theirs would have to be guessed or dropped."""
         for problem in filter(None, (self.columns[name].problem for name in names)):
