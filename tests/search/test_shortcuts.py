@@ -57,7 +57,7 @@ def test_lanes_settle_nearly_all_rows_of_a_trained_map(rng):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_repeated_rows_are_searched_once(metric, dtype, rng):
     distinct = reference.with_gaps((rng.random((40, 5)) < 0.5).astype(dtype), rng, 0.05)
-    which = rng.integers(40, size=3000)
+    which = rng.integers(40, size=6000)
     som = SOM.from_codebook(rng.random((6, 7, 5)).round(), metric=metric)
     search = fused.FusedSearch._search
     with mock.patch.object(fused.FusedSearch, "_search", autospec=True, side_effect=search) as spy:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from somatlas.data.devices import kept_on, scratch_cells
-from somatlas.grid import Grid, Indices
+from somatlas.grid import Floats, Grid, Indices
 from somatlas.training.kernels import Kernel
 
 # NumPy multiplies small matrices in half torch's time, and up to here on the calling thread.
@@ -41,7 +41,6 @@ def smooth(neighborhood: Neighborhood, values: Tensor, weights: Tensor) -> Smoot
     """Spread per-neuron sums of `values`, and their `weights`, over the `neighborhood`."""
     grid, kernel, sigma = neighborhood
     totals, n_features = torch.cat([values, weights], dim=1), values.shape[1]
-    rho = kept_on(grid.offset_distances, totals.device)
     beyond = None
     if kernel.order is not None:
         beyond = kept_on(grid.offset_hops, totals.device) > kernel.order
@@ -50,12 +49,14 @@ def smooth(neighborhood: Neighborhood, values: Tensor, weights: Tensor) -> Smoot
     size = None
     if separable and not (all_pairs and max(grid.lattice_shape) > _BLOCK):
         height, width = grid.lattice_shape
-        down, across = kernel(rho[:, width - 1], sigma), kernel(rho[height - 1], sigma)
+        profiles = kernel(kept_on(_along_axes(grid), totals.device), sigma)
+        down, across = profiles[: 2 * height - 1], profiles[2 * height - 1 :]
         if beyond is not None:
             down.masked_fill_(beyond[:, width - 1], 0)
             across.masked_fill_(beyond[height - 1], 0)
         sums = _convolve_twice(grid, down, across, totals)
     else:
+        rho = kept_on(grid.offset_distances, totals.device)
         table = kernel(rho, sigma) if beyond is None else kernel(rho, sigma).masked_fill(beyond, 0)
         signed = kernel.repels(table)
         if all_pairs:
@@ -66,6 +67,13 @@ def smooth(neighborhood: Neighborhood, values: Tensor, weights: Tensor) -> Smoot
             size = None if size is None else _from_lattice(grid, size)
     values, weights = sums[:, :n_features], sums[:, n_features:]
     return SmoothedSums(values, weights, weights if size is None else size, size is not None)
+
+
+@lru_cache(maxsize=32)
+def _along_axes(grid: Grid) -> Floats:
+    """Return the distance of each offset down the lattice, and then of each across it."""
+    (height, width), rho = grid.lattice_shape, grid.offset_distances
+    return np.concatenate([rho[:, width - 1], rho[height - 1]])
 
 
 def _weigh_pairs(

@@ -33,8 +33,8 @@ from somatlas.training.settings import Settings
 from somatlas.training.smoothing import Neighborhood, smooth
 from somatlas.training.trainers import BatchTrainer
 
-WIDE_FEATURES, _WIDE_CELLS = 512, 2**22
 _COMPONENTS = 64
+_WIDE_FEATURES, _WIDE_CELLS = 5 * _COMPONENTS, 2**22
 _GLANCE_ROWS = 64
 _MOST_MISSING = 0.1  # a gap counts as the mean, which would draw rows with more to the middle
 _BASIS_VALUES, _BASIS_ROWS = 2**20, 512  # the components come from so many values that are not 0
@@ -45,7 +45,7 @@ def suits_wide_plan(settings: Settings, data: TrainingData, grid: Grid) -> bool:
     """Return whether a fit gains by the leading components, and may use them."""
     rows = data.rows
     automatic = settings.algorithm == "batch" and settings.n_epochs is None and not settings.growth
-    wide = rows.n_features >= WIDE_FEATURES and rows.count.active * rows.n_features >= _WIDE_CELLS
+    wide = rows.n_features >= _WIDE_FEATURES and rows.count.active * rows.n_features >= _WIDE_CELLS
     of_squares = data.distance.form in (*SQUARED_FORMS, Form.CENTRED_CHORD) and rows.errors is None
     if not (automatic and wide and of_squares and isinstance(settings.init, str)):
         return False

@@ -61,7 +61,7 @@ _PRUNE_ROWS = 4 * ROWS  # the least rows for each tile: the rows of a group must
 _PROBES = 12
 _CROWD, _CROWD_ROWS = 12, 256  # candidates, and the rows that repay a search of their own
 _LANES_NEURONS, _LANES_WORK = 128, 12_000  # up to either, the work for each row outweighs scoring
-_REPEATS_NEURONS, _REPEATS_ROWS = 32, 384
+_REPEATS_PAIRS, _REPEATS_ROWS = 200_000, 384
 
 
 class FusedSearch(Search):
@@ -91,7 +91,8 @@ class FusedSearch(Search):
         self._tiling = self._centres = NO_TILING
         # Which shortcuts pay. None of them changes a result.
         self._prune: bool | None = False  # None until the first rows decide
-        self._in_lanes, self._repeats = False, len(self._points) >= _REPEATS_NEURONS
+        self._in_lanes = False
+        self._repeats = n_rows * len(self._points) >= _REPEATS_PAIRS
         if n_rows > _FEW_ROWS:
             self._lay_out()
 
