@@ -48,7 +48,8 @@ SECTIONS = {
             clusters.cluster_speed,
         ),
         *(quality.quality_table, quality.figure),
-        *(pictures.drawing, pictures.explorer, pictures.command, reading.reading),
+        *(pictures.drawing, pictures.explorer, pictures.command),
+        *(pictures.command_memory, reading.reading, calls.input_calls),
         *(
             applications.maps,
             applications.retrieval,

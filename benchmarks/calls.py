@@ -12,6 +12,7 @@ import polars as pl
 import torch
 
 import somatlas
+from benchmarks.sparse import documents
 from benchmarks.timing import heading, ms, once, row
 from somatlas import SOM, explore, plot
 from somatlas.nn import SOMLayer
@@ -26,13 +27,22 @@ _WRAPPERS = ("SOMClustering", "SOMClassifier", "JITLRegressor", "SOMOutlierDetec
 
 def calls(_):
     """Each call with default settings, slowest first; one warm run."""
+    _timed(f"Rows x {_FEATURES}", lambda count, folder: _calls(*_plant(count), folder))
+
+
+def input_calls(_):
+    """The same for categories, logarithms, fields, sparse rows, error bars and other metrics."""
+    _timed("Rows", _input_calls)
+
+
+def _timed(title, calls_for):
     plt.switch_backend("agg")
     seconds = {}
     with tempfile.TemporaryDirectory() as folder:
         for count in (_SIZES[0], *_SIZES):  # the first round warms up
-            for name, call in _calls(*_plant(count), Path(folder)):
+            for name, call in calls_for(count, Path(folder)):
                 seconds.setdefault(name, {})[count] = once(call)[0]
-    heading(f"Rows x {_FEATURES}: ms", "Call", *(f"{count:,}" for count in _SIZES))
+    heading(f"{title}: ms", "Call", *(f"{count:,}" for count in _SIZES))
     for name, each in sorted(seconds.items(), key=lambda item: -item[1][_SIZES[-1]]):
         row(f"`{name}`", *map(ms, each.values()))
 
@@ -89,6 +99,45 @@ def _calls(X, modes, target, folder):
     X.with_columns(y=target)[:10_000].write_parquet(folder / "y.parquet")
     command = ["sensor", "y.parquet", "--target=y", "--out=s"]
     yield "somatlas sensor (10,000 rows)", partial(_command, folder, *command)
+
+
+def _input_calls(count, folder):
+    X, modes, _ = _plant(count)
+    rng, amounts = np.random.default_rng(8), np.exp(np.float32(X / X.to_numpy().std(axis=0)))
+    words = {
+        f"q{k}": pl.Series([f"level {i}" for i in range(k)]).gather(
+            (modes + rng.integers(2, size=count)) % k
+        )
+        for k in (3, 5, 12)
+    }
+    mixed = X.with_columns(**words, amount=amounts[:, 0] ** 2)
+    field = np.float32(X.to_numpy() @ rng.normal(size=(_FEATURES, 80))).reshape(-1, 8, 10)
+    field[:, :2, :3] = np.nan
+    cases = {
+        "categories": (mixed, {"log": "auto", "layers": {"said": list(words)}}),
+        "field": (field, {}),
+        "sparse": (documents(count, 5000, words=30)[0], {"metric": "cosine"}),
+        "dtw": (amounts, {"metric": "dtw"}),
+        **{name: (amounts, {"metric": name}) for name in ("correlation", "braycurtis", "tanimoto")},
+    }
+    for name, (rows, params) in cases.items():
+        som = SOM((20, 20), verbose=False, **params)
+        yield f"{name}: fit", partial(som.fit, rows)
+        for call in (
+            "predict",
+            "quality",
+            *(("impute", "quantize") if name in ("categories", "field") else ()),
+        ):
+            yield f"{name}: {call}", partial(getattr(som, call), rows)
+        yield f"{name}: cluster", som.cluster
+        yield f"{name}: save_all", partial(plot.save_all, som, rows, folder=folder)
+        yield f"{name}: explore", partial(explore, som, rows)
+    yield (
+        "errors: fit",
+        partial(som.set_params(metric="euclidean").fit, amounts, errors=amounts**0.5),
+    )
+    yield "transitions", som.transitions
+    yield "hits by group", partial(som.build_map, "hit", groups=words["q12"])
 
 
 def _command(folder, *arguments):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from sklearn.base import clone
 
 from somatlas import (
@@ -35,6 +36,32 @@ CASES = {
 }
 
 
+KINDS = np.array(["low", "high", "é"])[STEPS.astype(int) % 3]
+MIXED = X.assign(
+    amount=np.exp(STEPS % 9) - 1,
+    kind=KINDS,
+    grade=pd.Categorical(KINDS[::-1], ["low", "é", "high"], ordered=True),
+    wet=STEPS % 4 == 0,
+    never=np.nan,
+)
+WAVES = np.sin(STEPS[:, None, None] + np.arange(24).reshape(12, 2) / 3)
+FIELD = xr.DataArray(
+    WAVES, {"lat": np.arange(12) / 4, "depth": ("lon", [5, 7])}, ["t", "lat", "lon"]
+)
+# Maps of other input than plain numbers, which format 1 cannot hold.
+INPUTS = {
+    "mixed": (SOM((3, 3), log=["amount"], layers={"said": ["kind", "grade"]}), MIXED),
+    "field": (SOM((3, 3), metric="correlation"), FIELD),
+    "series": (SOM((3, 3), metric="dtw", metric_params={"window": 3}), WAVES),
+}
+
+
+def input_answers(som, rows):
+    shown = som.prototypes()
+    shown = shown.astype(str).iloc[:, 4:7] if isinstance(shown, pd.DataFrame) else shown.shape
+    return {"distances": som.bmu_distances(rows[:12]).tolist(), "form": np.asarray(shown).tolist()}
+
+
 def answers(model):
     calls = ("predict", "predict_proba", "decision_function", "bmu_distances", "paths")
     som = model.maps_[()] if isinstance(model, HierarchicalSOM) else getattr(model, "som_", model)
@@ -56,5 +83,16 @@ def write_files(folder):
     (folder / "answers.json").write_text(json.dumps(expected) + "\n", "utf-8")
 
 
+def write_input_files(folder):
+    """Do the same for the `INPUTS`."""
+    folder.mkdir()
+    expected = {}
+    for name, (estimator, rows) in INPUTS.items():
+        (som := clone(estimator).fit(rows)).save(folder / f"{name}.som")
+        expected[name] = input_answers(som, rows)
+    (folder / "answers.json").write_text(json.dumps(expected) + "\n", "utf-8")
+
+
 if __name__ == "__main__":
+    write_input_files(SAVED / f"inputs-v{FORMAT_VERSION}")
     write_files(SAVED / f"v{FORMAT_VERSION}")

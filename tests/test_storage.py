@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 import torch
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
-from saved_cases import CASES, SAVED, X, answers, write_files
+from saved_cases import CASES, INPUTS, SAVED, X, answers, input_answers, write_files
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -43,6 +43,15 @@ def test_files_of_every_format_version_open(name, version, tmp_path):
         # A soft sensor's answers for rows with gaps depend on the release, not the file.
         whole = X[:12].notna().all(axis=1) if (name, key) == ("JITLRegressor", "predict") else ...
         compare(np.array(values)[whole], np.array(expected[key])[whole])
+
+
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("inputs-v*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("name", INPUTS)
+def test_files_of_categories_fields_and_series_open(name, folder):
+    expected = json.loads((folder / "answers.json").read_text("utf-8"))[name]
+    found = input_answers(load(folder / f"{name}.som"), INPUTS[name][1])
+    assert found["form"] == expected["form"]
+    assert_allclose(found["distances"], expected["distances"], atol=1e-12)
 
 
 @pytest.mark.parametrize(

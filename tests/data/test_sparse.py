@@ -173,3 +173,12 @@ def test_the_wide_plan_is_as_good_as_the_plain_one(metric, monkeypatch, rng):
     assert som.quantization_error(X[7000:]) < 1.02 * plain.quantization_error(X[7000:])
     errors = som.history_["quantization_error"]
     assert errors[-2] == pytest.approx(errors[-1], rel=0.1)
+
+
+def test_the_wide_plan_and_sparse_rows_on_a_device(device):
+    expected = SOM((4, 5), metric="cosine").fit(WIDE)
+    assert_allclose(
+        SOM((4, 5), metric="cosine", device=str(device)).fit(WIDE).codebook_,
+        expected.codebook_,
+        atol=1e-9,
+    )

@@ -28,6 +28,7 @@ MIXED = pd.DataFrame(np.exp(X[:, :2] / 3), columns=["a", "b"]).assign(
     kind=np.array(list("vwxyz")).repeat(1200),
     late=np.where(np.arange(6000) > 4000, X[:, 2], np.nan),
 )
+ERRORS = 10 ** np.random.default_rng(2).random(X.shape)
 WEIGHTS = np.r_[np.ones(1500), np.arange(4500) % 4 / 2]
 FIXED = {"shape": (7, 9), "n_epochs": 5}
 
@@ -42,6 +43,12 @@ CASES = {
     "weights": (X, 1500, FIXED | {"scale": "robust"}, WEIGHTS),
     "weightless shard": (X, 1500, FIXED, np.r_[np.zeros(1500), np.ones(4500)]),
     "wide": (WIDE, 1500, FIXED, None),
+    "wide, automatic": (
+        np.tile(WIDE, 6) * (np.arange(840) % 9 == 0),
+        1500,
+        {"shape": (4, 5)},
+        None,
+    ),
     "sampled start": (X, 1500, FIXED | {"init": "sample", "random_state": 3}, None),
     "few rows": (X[::600], 4, FIXED | {"init": "sample", "random_state": 3}, None),
     "automatic": (X, 1500, {}, None),
@@ -80,6 +87,8 @@ def together(rank):
         results["streams"] = fit_own(Chunks(np.array_split(own, 9)))
         results["automatic streams"] = fit_own(Chunks(np.array_split(own, 9)), n_epochs="auto")
     results["grown"] = GrowingSOM(max_neurons=150).fit(own, distributed=True)
+    errors = np.array_split(ERRORS, 2)[rank]
+    results["errors="] = SOM(**FIXED).fit(own, errors=errors, distributed=True)
     results["unseeded"] = fit_own(init="random")
     stopped = fit_own(callback=(lambda record: True) if rank else None)
     results["stopped"] = stopped.set_params(callback=None)

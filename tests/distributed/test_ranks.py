@@ -113,3 +113,8 @@ dist.destroy_process_group()
 def test_a_program_that_torchrun_did_not_start_is_told_so():
     with pytest.raises(ValueError, match="torchrun"):
         SOM().fit(job.X, distributed=True)
+
+
+def test_each_rank_brings_the_errors_of_its_rows(ranks):
+    alone = SOM(**job.FIXED).fit(job.X, errors=job.ERRORS)
+    np.testing.assert_allclose(ranks[1]["errors="].codebook_, alone.codebook_, atol=1e-8)
