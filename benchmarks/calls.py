@@ -103,7 +103,10 @@ def _calls(X, modes, target, folder):
 
 def _input_calls(count, folder):
     X, modes, _ = _plant(count)
-    rng, amounts = np.random.default_rng(8), np.exp(np.float32(X / X.to_numpy().std(axis=0)))
+    rng, amounts = (
+        np.random.default_rng(8),
+        np.exp(np.float32(X.to_numpy() / X.to_numpy().std(axis=0))),
+    )
     words = {
         f"q{k}": pl.Series([f"level {i}" for i in range(k)]).gather(
             (modes + rng.integers(2, size=count)) % k

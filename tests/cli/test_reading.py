@@ -213,3 +213,17 @@ def test_results_are_replaced_whole_or_not_at_all(fault, monkeypatch):
     result = run("fit", "t.csv", "--out", "out", "--force", "--shape", "3x3", status=status)
     assert contents() == before
     assert fault == "terminated" or "rows.csv. Is it open elsewhere?" in result.stderr
+
+
+def test_python_takes_up_the_command_s_model_from_its_folder():
+    table = PLANT.with_columns(
+        grade=pl.Series(np.where(PLANT["flow"] > PLANT["flow"].median(), "High", "Low"))
+    )
+    fit(table, "--use", "grade")
+    model = load("out")
+    write(table.with_columns(pl.col("grade").str.to_uppercase(), note=pl.lit("x")), "new.csv")
+    frame = read_table("new.csv", like=model)
+    assert frame["grade"].equals(table["grade"])
+    with pytest.raises(ValueError, match=r"also has \['kind', 'note'\]. Pass X\[list"):
+        model.predict(frame)
+    assert model.som_.predict(frame[list(model.feature_names_in_)]).tolist() == neurons()

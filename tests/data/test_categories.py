@@ -30,6 +30,7 @@ from somatlas.data import stream
 from somatlas.data.decoding import like_input
 from somatlas.data.table import as_table
 from somatlas.nn import SOMLayer
+from somatlas.plot.fans import wedge_lengths
 
 RNG, GRADES = np.random.default_rng(0), ["low", "middle", "high"]
 GROUP = np.arange(600) // 200
@@ -299,3 +300,21 @@ def test_figures_name_the_levels(tmp_path):
 def test_the_row_numbers_that_pandas_leaves_in_an_arrow_table_are_no_feature():
     X = MIXED[["size", "dose"]][MIXED["wet"]]
     assert list(SOM((2, 2)).fit(pa.Table.from_pandas(X)).feature_names_in_) == ["size", "dose"]
+
+
+def test_a_level_that_a_mode_never_had_alarms_on_the_scale_of_the_numbers():
+    rng, on = np.random.default_rng(0), np.arange(900) % 300 < 150
+    X = pd.DataFrame(rng.normal(size=(900, 3)) + 9 * on[:, None], columns=list("abc"))
+    X["grade"] = np.where(on, "fine", "coarse")
+    detector = SOMOutlierDetector().fit(X)
+    swapped = X[:5].assign(grade="coarse")
+    assert (detector.predict(swapped) == -1).all()
+    assert np.abs(detector.score_samples(swapped)).max() < 100
+
+
+def test_stars_of_a_category_have_a_wedge_for_each_level():
+    X = pd.DataFrame({"size": np.arange(60.0), "colour": ["red", "green", "blue"] * 20})
+    som = SOM((3, 3)).fit(X)
+    names, lengths = wedge_lengths(som, ["colour", "size"])
+    assert [name[-3:] for name in names] == ["lue", "een", "red", "ize"]
+    assert lengths.shape == (9, 4)

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from importlib import resources
 
 import numpy as np
 import pandas as pd
@@ -178,7 +179,7 @@ def test_the_commands_page_has_every_row_as_typed(show, rng, tmp_path, monkeypat
     before = page.evaluate(picture)
     page.click(".cluster")
     assert page.evaluate(picture) != before
-    page.fill("#find", "00041")
+    page.locator("#find").press_sequentially("00041")
     expect(page.locator("#marked")).to_contain_text("00041")
     assert "00041" in [row["id"] for row in downloaded(page)[1]]
 
@@ -188,7 +189,7 @@ def test_a_sample_says_so_and_keeps_the_outliers(show, som, X):
     page = show(explore(som, wild, columns={"lot": range(300)}, time="lot", max_rows=20))
     expect(page.locator("#download")).to_have_text("Download a sample: 20 rows")
     assert downloaded(page)[0].endswith("-sample.csv")
-    page.fill("#find", "tag-77")
+    page.locator("#find").press_sequentially("tag-77\n")
     expect(page.locator("#marked")).to_contain_text("gross outlier")
 
 
@@ -225,3 +226,10 @@ def test_a_notebook_gets_the_page_in_a_frame(browser, som, X):
 def test_further_columns_are_checked(given, som, X):
     with pytest.raises(ValueError, match=next(iter(given))):
         explore(som, X, **given)
+
+
+def test_a_value_that_never_varies_is_written_plainly(show, som, X):
+    module = (resources.files("somatlas.explorer") / "web/format.js").read_text()
+    written = "\nreturn [0, 20, 1234.5, 3e-12].map((value) => rounded(value, 1e-15));"
+    texts = show(explore(som, X)).evaluate(f"() => {{{module.replace('export ', '')}{written}}}")
+    assert texts == ["0", "20", "1,234.5", "3e-12"]

@@ -68,8 +68,8 @@ class Schema:
             if spelling in names:
                 return names.index(spelling)
         raise ValueError(
-            f"feature must be an index below {len(names)} or a column's name, such as "
-            f"{self.encoding.column_names[0]!r}; got {feature!r}."
+            f"feature must be an index below {len(names)} or a feature's name, such as "
+            f"{names[0]!r}; got {feature!r}."
         )
 
     def encode(self, table: Table) -> Table:

@@ -43,6 +43,14 @@ class Estimator(BaseEstimator, Saveable):  # type: ignore[misc]
             same_names = table.columns == (list(encoding.columns or ()) if encoding.named else None)
             same = same_names and table.values.shape[1] == encoding.n_columns
             if not same and schema.present_columns(table) is None:
+                if encoding.named and set(encoding.columns or ()) < set(table.columns or ()):
+                    extra = [
+                        name for name in table.columns or () if name not in encoding.column_names
+                    ]
+                    raise ValueError(
+                        "The feature names should match those that were passed during fit. X also "
+                        f"has {extra[:5]}. Pass X[list(model.feature_names_in_)]."
+                    )
                 source: Any = table.values if table.columns is None else table.source
                 header = source.var.T if is_ann_data(source) else source
                 validate_data(self, header, reset=False, skip_check_array=True)

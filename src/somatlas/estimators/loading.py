@@ -1,5 +1,6 @@
 """Opening a saved estimator."""
 
+from pathlib import Path
 from typing import Any
 
 from somatlas import storage
@@ -22,11 +23,13 @@ def load(path: PathLike) -> Any:
     Parameters
     ----------
     path : path
-        The file.
+        The file, or a folder that the command wrote.
 
     Returns
     -------
     estimator
         Fitted as it was. If its `device` is not available here, that becomes "auto".
     """
+    path = Path(path).expanduser()
+    path = path / "model.som" if path.is_dir() else path
     return storage.read(path, {kind.__name__: kind for kind in (*_MAPS, *_OVER_A_MAP)})

@@ -14,6 +14,7 @@ from matplotlib.offsetbox import AnchoredOffsetbox, DrawingArea
 from matplotlib.patches import Polygon
 from matplotlib.text import Text
 
+from somatlas.analysis.maps import category_of
 from somatlas.estimators.som import SOM
 from somatlas.grid import Floats
 from somatlas.plot import canvas
@@ -31,9 +32,11 @@ def wedge_lengths(som: SOM, features: Any) -> tuple[list[str], Floats]:
     if features is None:
         chosen = np.flatnonzero(~np.isin(encoding.owners, encoding.empty)).tolist()
     else:
-        chosen = [
-            schema.index(each) for each in ([features] if np.isscalar(features) else features)
-        ]
+        chosen = []
+        for each in [features] if np.isscalar(features) else features:
+            column = category_of(som.map_, each)
+            levels = np.flatnonzero(encoding.owners == column).tolist()
+            chosen += levels or [schema.index(each)]
     if not 0 < len(chosen) <= MOST_WEDGES:
         raise ValueError(
             f"A fan holds 1 to {MOST_WEDGES} features, not {len(chosen):,}. Choose some with "

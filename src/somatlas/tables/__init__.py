@@ -61,7 +61,21 @@ def read_table(path: PathLike, *, like: Any = None, **options: Any) -> pl.DataFr
         raise DoubtError(_with_keywords(str(error))) from None
     for note in table.notes_on(table.columns):
         logging.getLogger(__name__).warning(_with_keywords(note))
-    return pl.concat([table.frame(batch, table.columns) for batch in table.batches()])
+    frame = pl.concat([table.frame(batch, table.columns) for batch in table.batches()])
+    return frame if memory is None else _with_levels_of(like, frame)
+
+
+def _with_levels_of(model: Any, frame: pl.DataFrame) -> pl.DataFrame:
+    """Spell each level as `model` does, where the file differs only in case or spacing."""
+    encoding = getattr(model, "som_", model).map_.schema.encoding
+    for column, levels in encoding.levels.items():
+        name = encoding.column_names[column]
+        if frame.schema.get(name) == pl.String:
+            own = {plain(level): level for level in levels.values if isinstance(level, str)}
+            cells = set(frame[name].drop_nulls().unique()) - set(levels.values)
+            spellings = {cell: own.get(plain(cell), cell) for cell in cells}
+            frame = frame.with_columns(pl.col(name).replace(spellings))
+    return frame
 
 
 def _with_keywords(message: str) -> str:

@@ -76,7 +76,10 @@ class LeadingSpace:
         # Directions are seen from the origin, so the way there has to be in the space.
         self._offset = torch.zeros_like(basis[0])
         if data.distance.directional:
-            basis = _orthonormal(torch.cat([basis[:, 1:], (self.mean * gain)[:, None]], dim=1))
+            way, others = self.mean * gain, basis[:, 1:]
+            beyond = way - others @ (way @ others)
+            if beyond.norm() > 1e-6 * way.norm():
+                basis[:, 0] = beyond / beyond.norm()
             self._offset = (self.mean * gain) @ basis
         self._vectors, self._gain = rows.agree_on(basis).mul_(gain[:, None]), gain
         self.variance = (spread * gain).square().sum().item()

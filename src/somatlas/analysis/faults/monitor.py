@@ -33,6 +33,7 @@ from somatlas.search.sweep import chunk_size
 _STATE_ROWS, _MOST_STATES = 3, 2500
 _TRUSTED_ALARMS = 5  # with so many held-out rows past its limit, a mode's own limit counts half
 _LEAST_LIMIT = 0.5
+_LEAST_LEVEL_SPREAD = 0.1  # a level that a mode never had scores as one that 1% of its rows had
 _VALIDATED_SHARE, _FEWEST_VALIDATED = 0.2, 100
 
 
@@ -76,9 +77,10 @@ class Monitor(NamedTuple):
         values, count = history.values[:, watched], found.max() + 1
         lagged = with_lags(values, lags)
         groups = [lagged[row_modes == mode] for mode in range(count)]
-        modes, limit = _calibrate(_fit_modes(groups, len(lags)), contamination)
+        categorical = fitted.schema.encoding.categorical[watched]
+        modes, limit = _calibrate(_fit_modes(groups, len(lags), categorical), contamination)
         habits = Habits.learn(values, row_modes, count)
-        habits.frozen_after[:, fitted.schema.encoding.categorical[watched]] = np.inf
+        habits.frozen_after[:, categorical] = np.inf
         return cls(neurons[kept], found[found >= 0][first], modes, habits, lags, limit)
 
     def judge(self, fitted: FittedMap, X: Any) -> Iterator[Verdict]:
@@ -165,7 +167,7 @@ def unknown_validation() -> dict[str, float]:
     return {"false_alarms": np.nan, "t2_false_alarms": np.nan}
 
 
-def _fit_modes(groups: list[Floats], n_lags: int) -> list[tuple[Mode, Floats]]:
+def _fit_modes(groups: list[Floats], n_lags: int, categorical: Mask) -> list[tuple[Mode, Floats]]:
     """Return the mode of each group of rows, and its held-out scores."""
     screened = [ordinary_rows(rows) for rows in groups]
     groups = [rows[ordinary] for rows, (ordinary, _) in zip(groups, screened, strict=True)]
@@ -175,6 +177,7 @@ def _fit_modes(groups: list[Floats], n_lags: int) -> list[tuple[Mode, Floats]]:
     span = np.fmax.reduce([np.fmax.reduce(r, axis=0) - np.fmin.reduce(r, axis=0) for r in groups])
     floor = np.where(level > 0, 1e-7 * level, 1e-6)
     floor = np.where(span > 1e-12 * level, np.minimum(floor, 1e-3 * span), floor)
+    floor[np.tile(categorical, n_lags)] = _LEAST_LEVEL_SPREAD
     pooled: Floats | None = np.eye(width) if width * n_lags <= MOST_CORRELATED else None
     if pooled is not None and len(groups) > 1:
         parts = [standardise(rows[:, :width], floor[:width])[0] for rows in groups]

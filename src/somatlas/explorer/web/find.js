@@ -74,7 +74,7 @@ export function setUpFind() {
     clearTimeout(timer);
     if (selection.mode === "replace") timer = setTimeout(search, 250);
   };
-  box.onkeydown = (event) => event.key === "Enter" && search();
+  box.addEventListener("keydown", (event) => event.key === "Enter" && search());
   for (const kind of ["change", "mark"])
     selection.on(kind, () => (byId("marked").textContent = markedText()));
 }

@@ -13,8 +13,11 @@ export function percent(share) {
 export function rounded(value, step = Math.abs(value) / 10) {
   if (!Number.isFinite(value)) return "none";
   const decimals = 1 - Math.floor(Math.log10(step || Math.abs(value) || 1));
-  if (decimals > 8 || Math.abs(value) >= 1e15)
-    return String(Number(value.toPrecision(4)).toExponential());
+  if (decimals > 8 || Math.abs(value) >= 1e15) {
+    const short = Number(value.toPrecision(4));
+    const plain = short === 0 || (Math.abs(short) >= 1e-4 && Math.abs(short) < 1e15);
+    return plain ? value.toLocaleString("en-US", { maximumSignificantDigits: 9 }) : short.toExponential();
+  }
   const options = { maximumFractionDigits: Math.max(decimals, 0) };
   return value.toLocaleString("en-US", options).replace(/^-0$/, "0");
 }
