@@ -182,3 +182,13 @@ def test_the_wide_plan_and_sparse_rows_on_a_device(device):
         expected.codebook_,
         atol=1e-9,
     )
+
+
+@pytest.mark.parametrize("metric", ["cosine", "tanimoto"])
+def test_quality_measures_residuals_from_the_stored_values(metric):
+    weights = np.random.default_rng(0).uniform(0, 2, SMALL.shape[1])
+    som = SOM((3, 4), metric=metric, feature_weights=weights).fit(SMALL)
+    X = sparse.vstack([SMALL, sparse.csr_array((1, SMALL.shape[1]))])
+    found, expected = som.quality(X), som.quality(X.toarray())
+    for name in {"euclidean_quantization_error", "explained_variance"} & expected.keys():
+        assert found[name] == pytest.approx(expected[name], rel=1e-9)

@@ -6,17 +6,20 @@ from functools import reduce
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from somatlas.analysis.errors import Pairs
 from somatlas.analysis.projection import embed, rebuild, reconstruct
 from somatlas.data.rows import Chunk, Rows
+from somatlas.data.sparse import row_numbers
+from somatlas.data.sparse_chunk import SparseChunk
 from somatlas.data.statistics import Scan, scan, weighted_moments
 from somatlas.distances import Euclidean
 from somatlas.lengths import distance_table
 from somatlas.search.contract import Search, mean_errors
-from somatlas.search.sweep import chunk_size, dense_chunk_size
+from somatlas.search.sweep import chunk_size
 
 _TRUST_ROWS, _TRUST_NEIGHBORS = 2000, 5
 _TRUST_CELLS = 2**24
@@ -26,20 +29,25 @@ def quality(search: Search, rows: Rows) -> dict[str, float]:
     """Return the measures by name."""
     distance, scaling = search.distance, search.distance.scaling
     euclidean, is_euclidean = Euclidean(scaling), isinstance(distance, Euclidean)
+    sizes = scaling.length(search.prototypes)[:, 0]
 
     def measure(raw: Chunk) -> tuple[Pairs, Tensor]:
         chunk = raw.prepared(rows.prepare)
         matches = search.match(chunk, second=True)
         coverage, lengths = raw.coverage(scaling), matches.distances
         if not is_euclidean:
-            costs = euclidean.cost(raw.values, rebuild(search, raw.values, matches.best), raw.gaps)
+            if isinstance(raw, SparseChunk) and isinstance(chunk, SparseChunk):
+                costs = _sparse_costs(search, raw.matrix, matches.best, sizes)
+            else:
+                stand_ins = rebuild(search, raw.values, matches.best)
+                costs = euclidean.cost(raw.values, stand_ins, raw.gaps)
             lengths = euclidean.finish(costs, coverage).masked_fill_(matches.best < 0, torch.nan)
         squares = lengths.square() * (1 if coverage is None else coverage)
         hits = (matches.best + 1).bincount(minlength=len(search.prototypes) + 1)[1:]
         sums = torch.cat([torch.stack([squares.nansum(), lengths.nansum()]), hits])
         return Pairs.of(search, chunk, matches), sums
 
-    size = (chunk_size if is_euclidean else dense_chunk_size)(search, rows)
+    size = chunk_size(search, rows)
     pairs, sums = reduce(
         lambda a, b: (a[0].merged(b[0]), a[1] + b[1]), rows.raw().map(measure, size)
     )
@@ -59,6 +67,18 @@ def quality(search: Search, rows: Rows) -> dict[str, float]:
         "trustworthiness": _trustworthiness(search, matched.rows),
         "empty_share": (hits == 0).double().mean().item(),
     }
+
+
+def _sparse_costs(search: Search, matrix: csr_array, best: Tensor, sizes: Tensor) -> Tensor:
+    """Return each row's squared distance from its stand-in, from the stored values alone."""
+    rows, columns, neurons = row_numbers(matrix), matrix.indices, best.numpy()
+    gain = search.distance.gain.numpy()[columns]
+    values, theirs = matrix.data * gain, search.prototypes.numpy()[neurons[rows], columns] * gain
+    own, shared = (np.bincount(rows, values * other, len(neurons)) for other in (values, theirs))
+    size = sizes.numpy()[neurons]
+    # A direction stands in at its row's length.
+    factor = np.sqrt(own) / np.where(size > 0, size, 1) if search.distance.directional else 1
+    return torch.from_numpy(own - 2 * factor * shared + (factor * size) ** 2).clamp_(min=0)
 
 
 def _total_squares(matched: Scan, gain: Tensor) -> float:
