@@ -387,7 +387,9 @@ def lowest_lane(_: Any, scores: Any, row: Any, rank: Any) -> Any:
         with emit.case(rank, 2):
             # One lane is taken out, not all that tie, which would leave no bound among equals.
             ties = emit.bitcast(emit.fcmp_ordered("==", lanes, first), ir.IntType(LANES))
-            taken = emit.bitcast(emit.and_(ties, emit.neg(ties)), ir.VectorType(ir.IntType(1), LANES))
+            taken = emit.bitcast(
+                emit.and_(ties, emit.neg(ties)), ir.VectorType(ir.IntType(1), LANES)
+            )
             others = emit.select(taken, emit.splat(math.inf), lanes)
             emit.store(emit.spread(lower, others), result)
         return emit.extract_element(emit.load(result), INDEX(0))
