@@ -432,7 +432,7 @@ def test_torch_s_default_device_changes_nothing(estimator, tmp_path):
             *(getattr(som, name)(X) for name in QUERIES),
             *(som.score(X), list(som.quality(X).values()), som.collect_samples(X)[0]),
             *(tree.paths(X), custom.fit(X[10:]).codebook_, som.partial_fit(X).codebook_),
-            gather(som, X, y, som.cluster(), 20).layers[0].values,
+            gather(som, X, y, som.cluster(), 20).layers[0]["values"],
         ]
 
     expected = answers()

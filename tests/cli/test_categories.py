@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from typer.testing import CliRunner
 
 from somatlas import SOM, HierarchicalSOM, SOMClassifier, SOMOutlierDetector, load
-from somatlas.cli import app, pictures
+from somatlas.cli import app
 from somatlas.cli.columns import select_features
 from somatlas.tables import Options, Table, batches
 
@@ -20,11 +20,6 @@ GROUP = np.arange(N) % 2
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(pictures, "draw", lambda *_: [])
 
 
 def run(command, code=0):
@@ -90,7 +85,7 @@ def test_ids_cannot_be_used(rng):
         used(answers(rng, 1).assign(name=[f"p{i}" for i in range(N)]), "name")
 
 
-def test_spellings_are_one_level_and_an_unknown_one_warns_once(rng, monkeypatch, no_figures):
+def test_spellings_are_one_level_and_an_unknown_one_warns_once(rng, monkeypatch):
     sex = np.resize(["Male", "Female", "Male", "Female", "male ", " FEMALE", "NA", "n/a"], N)
     table = pd.DataFrame({"x": rng.normal(size=N), "sex": sex, "paid": GROUP == 1})
     printed = fit(table, "--use sex,paid")
@@ -110,7 +105,7 @@ def test_spellings_are_one_level_and_an_unknown_one_warns_once(rng, monkeypatch,
     )
 
 
-def test_skewed_columns_are_matched_by_logarithms(rng, no_figures):
+def test_skewed_columns_are_matched_by_logarithms(rng):
     table = pd.DataFrame({"Fe": rng.lognormal(3, 1.5, N), "pH": rng.normal(7, 1, N)})
     assert "Matched by their logarithms: Fe Results" in fit(table)
     assert pd.read_csv("out/neurons.csv")["Fe"].max() > 50
