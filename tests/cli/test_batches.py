@@ -60,7 +60,7 @@ def test_columns_are_judged_on_all_their_rows(tmp_path, rng, small_batches):
     left = {
         "n": (ROW, "a row number"),
         "shuffled": (shuffled, "a row number"),
-        "level": (np.where(ROW < 100, np.nan, 5), "the same in every row"),
+        "level": (np.where(ROW < 100, np.nan, 5), "only one value"),
         "blank": (pl.Series([None] * N, dtype=pl.String), "empty"),
         "words": (["1"] * 30 + ["w"] * (N - 30), "text such as 'w', though 10% of it is numbers"),
     }

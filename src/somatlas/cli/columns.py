@@ -178,7 +178,7 @@ def _reason_by_levels(column: Column, levels: Counter[str], forced: bool) -> str
     if forced:
         return None
     if count == 1:
-        return "the same in every row"
+        return "only one value"
     if count == rows:
         return _IDS
     if count > FEW_LEVELS:
@@ -204,7 +204,7 @@ def _reason_by_values(name: str, alone: Features, values: Profile) -> str | None
     if is_named_as_date(name) and values.low > 10_000:
         return "a date"
     if values.low == values.high:
-        return "the same in every row"
+        return "only one value"
     if not values.whole:
         return None
     if not alone.chosen.all():  # row numbers run on in the whole table only
