@@ -110,7 +110,7 @@ def test_bookkeeping_columns_do_not_shape_the_map():
         "(4): NO, refractive index, years, hour Left out: n (a row number), SampleID (an id), "
         in printed
     )
-    assert "tag (an id), Year (a year), when (a date), Date (a date), level (the same" in printed
+    assert "tag (an id), Year (a year), when (a date), Date (a date), level (only one" in printed
     fit(text, "--use", "Year,when,Date")
     days = pl.read_csv("out/neurons.csv")["Date (days since 1970)"]
     assert days.is_between(45_000 - 25_569, 45_005 - 25_569).all()
