@@ -43,18 +43,21 @@ class Estimator(BaseEstimator, Saveable):  # type: ignore[misc]
             same_names = table.columns == (list(encoding.columns or ()) if encoding.named else None)
             same = same_names and table.values.shape[1] == encoding.n_columns
             if not same and schema.present_columns(table) is None:
-                if encoding.named and set(encoding.columns or ()) < set(table.columns or ()):
-                    extra = [
-                        name for name in table.columns or () if name not in encoding.column_names
-                    ]
-                    raise ValueError(
-                        "The feature names should match those that were passed during fit. X also "
-                        f"has {extra[:5]}. Pass X[list(model.feature_names_in_)]."
-                    )
-                source: Any = table.values if table.columns is None else table.source
-                header = source.var.T if is_ann_data(source) else source
-                validate_data(self, header, reset=False, skip_check_array=True)
+                self._check_columns(table)
         return schema.encode(self._accepted(table))
+
+    def _check_columns(self, table: Table) -> None:
+        """Name the columns that the fit did not have. scikit-learn words any other difference."""
+        encoding, given = self._schema.encoding, table.columns or ()
+        if encoding.named and set(encoding.columns or ()) < set(given):
+            extra = [name for name in given if name not in encoding.column_names]
+            raise ValueError(
+                "The feature names should match those that were passed during fit. X also "
+                f"has {extra[:5]}. Pass X[list(model.feature_names_in_)]."
+            )
+        source: Any = table.values if table.columns is None else table.source
+        header = source.var.T if is_ann_data(source) else source
+        validate_data(self, header, reset=False, skip_check_array=True)
 
     def _accepted(self, table: Table) -> Table:
         if isinstance(table.values, SparseValues) and not self._takes_sparse:
